@@ -1,0 +1,134 @@
+"""A batch of games behind checked methods. Both envs are thin faces over this."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.error import ResetNeeded
+
+from snake_gym import game
+from snake_gym.config import SnakeConfig, whole_number
+from snake_gym.observations import Encoder
+from snake_gym.positions import Position, parse_position, read_position
+from snake_gym.snapshots import Snapshot, parse_snapshot, take_snapshot
+
+MAX_BATCH_BYTES = 4 * 2**30
+MAX_SEED = 2**64 - 1
+
+
+class GameBatch:
+    """Every method checks all of its input before it changes anything."""
+
+    def __init__(self, count: int, config: SnakeConfig, max_episode_steps: int = 0) -> None:
+        self.count = count
+        self.config = config
+        self.rules = config.rules(max_episode_steps)
+        self.encode = Encoder(config.observation, config.height, config.width, config.view_radius)
+        bytes_per_game = max(self.encode.nbytes, config.height * config.width + game.SNAKE.itemsize)
+        if count * bytes_per_game > MAX_BATCH_BYTES:
+            raise ValueError(
+                f"num_envs={count} on a {config.height}x{config.width} board with observation="
+                f"{config.observation!r} needs {count * bytes_per_game / 2**30:.1f} GiB a batch, past the "
+                f"limit of {MAX_BATCH_BYTES // 2**30} GiB: use num_envs={MAX_BATCH_BYTES // bytes_per_game} "
+                "or fewer, or a smaller board."
+            )
+        self.observation_space = spaces.Box(0, 1, self.encode.shape, np.uint8)
+        self.action_space: spaces.Discrete = spaces.Discrete(4 if self.rules.absolute_actions else 3)
+        self._games = game.Games(
+            np.zeros((count, config.height, config.width), np.uint8), np.zeros(count, game.SNAKE)
+        )
+        self._games.snakes["stream"] = np.random.default_rng().bit_generator.random_raw(count)
+        self._started = False
+
+    @property
+    def games(self) -> game.Games:
+        if not self._started:
+            raise ResetNeeded("No game has started yet: call env.reset() first.")
+        return self._games
+
+    def reset(self, seed: Any, options: Mapping[str, Any], chosen: np.ndarray | None = None) -> None:
+        """Start the ``chosen`` games (default: all) anew, from the positions in ``options`` if any."""
+        if chosen is None:
+            chosen = np.ones(self.count, bool)
+        if not self._started and not chosen.all():
+            raise ResetNeeded("The first reset must start every game: call env.reset() with no reset_mask.")
+        seeds, seeded = self._parse_seeds(seed)
+        positions = self._parse_positions(options, chosen)
+
+        if seeded.any():
+            game.seed_games(self._games, seeds, seeded & chosen)
+        anywhere = chosen.copy()
+        for index, position in positions.items():
+            game.start_from(self._games, index, *position)
+            anywhere[index] = False
+        game.reset_games(self._games, anywhere)
+        self._started = True
+
+    def _parse_seeds(self, seed: Any) -> tuple[np.ndarray, np.ndarray]:
+        if seed is None:
+            return np.zeros(self.count, np.uint64), np.zeros(self.count, bool)
+        if np.ndim(seed) == 0:
+            first = whole_number("seed", seed, 0, MAX_SEED - (self.count - 1))
+            return np.uint64(first) + np.arange(self.count, dtype=np.uint64), np.ones(self.count, bool)
+        if len(seed) != self.count:
+            raise ValueError(f"Got {len(seed)} seeds for {self.count} games: give one each, or one int.")
+        seeds = [0 if each is None else whole_number("seed", each, 0, MAX_SEED) for each in seed]
+        return np.array(seeds, np.uint64), np.array([each is not None for each in seed])
+
+    def _parse_positions(self, options: Mapping[str, Any], chosen: np.ndarray) -> dict[int, Position]:
+        size = self.config.height, self.config.width
+        if not options:
+            return {}
+        if list(options) != ["positions"]:
+            return dict.fromkeys(np.flatnonzero(chosen).tolist(), parse_position(options, *size))
+        given = options["positions"]
+        if not isinstance(given, Sequence) or len(given) != self.count:
+            raise ValueError(f"options['positions'] must be a list of {self.count} positions or Nones.")
+        positions = {}
+        for index in np.flatnonzero(chosen).tolist():
+            if given[index] is not None:
+                try:
+                    positions[index] = parse_position(given[index], *size)
+                except ValueError as error:
+                    raise ValueError(f"Game {index}: {error}") from None
+        return positions
+
+    def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Play ``actions``, of shape (count,), and return rewards, terminations and truncations."""
+        games = self.games
+        if actions.dtype.kind not in "iu":
+            raise ValueError(
+                f"Actions must be integers from 0 to {self.action_space.n - 1}, but got {actions.dtype} "
+                f"values such as {actions[:3].tolist()}: convert whole numbers with .astype(int)."
+            )
+        results = np.empty(self.count), np.empty(self.count, bool), np.empty(self.count, bool)
+        wrong = game.step_games(games, self.rules, np.ascontiguousarray(actions, np.int64), *results)
+        if wrong >= 0:
+            raise ValueError(
+                f"Action {actions[wrong]} (game {wrong}) is out of range: {self.config.actions} actions "
+                f"go from 0 to {self.action_space.n - 1}."
+            )
+        return results
+
+    def observe(self, indices: np.ndarray | None = None) -> np.ndarray:
+        games = self.games
+        if indices is not None:
+            games = game.Games(games.links[indices], games.snakes[indices])
+        return self.encode(games)
+
+    def action_masks(self) -> np.ndarray:
+        masks = np.empty((self.count, self.action_space.n), bool)
+        game.mask_actions(self.games, self.rules, masks)
+        return masks
+
+    def position(self, index: int) -> dict[str, Any]:
+        index = whole_number("game", index, 0, self.count - 1)
+        return read_position(self.games.links[index], self.games.snakes[index])
+
+    def get_state(self) -> Snapshot:
+        return take_snapshot(self.games)
+
+    def set_state(self, snapshot: Snapshot) -> None:
+        self._games = parse_snapshot(snapshot, like=self._games)
+        self._started = True
