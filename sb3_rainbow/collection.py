@@ -3,6 +3,8 @@
 import math
 import random
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -255,7 +257,8 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
         }
         if normaliser is not None:
             finals = {env: normaliser.unnormalize_obs(final) for env, final in finals.items()}
-        replay_buffer.add(raw_obs, _with_rows(raw_new_obs, finals), buffer_action, reward, dones, infos)
+        with _rows_replaced(raw_new_obs, finals) as next_obs:
+            replay_buffer.add(raw_obs, next_obs, buffer_action, reward, dones, infos)
 
         source = self.env.unwrapped  # type: ignore[union-attr]
         if isinstance(source, GymnasiumVecEnv) and source.has_idle_steps:
@@ -275,15 +278,24 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
         super().dump_logs()
 
 
-def _with_rows(batch: Any, rows: dict[int, Any]) -> Any:
-    """``batch`` with some envs' rows replaced."""
+@contextmanager
+def _rows_replaced(batch: Any, rows: dict[int, Any]) -> Iterator[Any]:
+    """``batch`` with some envs' rows swapped for a while: copying 2048 boards would cost more than storing them."""
     if not rows:
-        return batch
-    if isinstance(batch, dict):
-        return {key: _with_rows(part, {env: row[key] for env, row in rows.items()}) for key, part in batch.items()}
-    values = np.array(list(rows.values()))
-    if values.dtype.kind == "f" and batch.dtype.kind != "f":
-        values = values.round()  # Undoing VecNormalize turns a 1 into 0.9999.
-    batch = batch.copy()
-    batch[list(rows)] = values.reshape(-1, *batch.shape[1:])
-    return batch
+        yield batch
+    elif isinstance(batch, dict):
+        with ExitStack() as parts:
+            yield {
+                key: parts.enter_context(_rows_replaced(part, {env: row[key] for env, row in rows.items()}))
+                for key, part in batch.items()
+            }
+    else:
+        envs, values = list(rows), np.array(list(rows.values()))
+        if values.dtype.kind == "f" and batch.dtype.kind != "f":
+            values = values.round()  # Undoing VecNormalize turns a 1 into 0.9999.
+        batch = np.require(batch, requirements="W")
+        originals, batch[envs] = batch[envs], values.reshape(-1, *batch.shape[1:])
+        try:
+            yield batch
+        finally:
+            batch[envs] = originals

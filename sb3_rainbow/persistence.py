@@ -147,6 +147,7 @@ class SavableAlgorithm(CollectingAlgorithm):
         model = cls(data["policy_class"], env, device=device, _init_setup_model=False)  # type: ignore[call-arg]
         if model.env is not None:
             check_for_correct_spaces(model.env, data["observation_space"], data["action_space"])
+            del data["env_recipe"]
             if model.n_envs != data["n_envs"]:
                 data |= {name: None for name in hyperparameters.PACING if name in data["_defaulted"]}
                 data["n_envs"] = model.n_envs

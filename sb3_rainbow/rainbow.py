@@ -16,6 +16,7 @@ from sb3_rainbow import hyperparameters
 from sb3_rainbow.acceleration import GraphedUpdate, fast_cpu_matmul
 from sb3_rainbow.buffers import CompactReplayBuffer, ReplaySamples
 from sb3_rainbow.diagnostics import Diagnostics
+from sb3_rainbow.envs import recipe_of
 from sb3_rainbow.noisy import Noise
 from sb3_rainbow.persistence import SavableAlgorithm
 from sb3_rainbow.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RainbowPolicy
@@ -126,6 +127,7 @@ class RainbowDQN(SavableAlgorithm):
         )
         vars(self).update(given)
         self.stats_window_size = stats_window_size
+        self.env_recipe = None if self.env is None else recipe_of(self.env)
         self._defaulted: list[str] = []
         self._architecture: dict[str, Any] = {}
         self._support_fitted = False

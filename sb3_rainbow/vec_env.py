@@ -90,7 +90,7 @@ class GymnasiumVecEnv(VecEnv):
         self._reset_seeds()
         self._reset_options()
         self._forget_episodes()
-        return copy.deepcopy(observations)
+        return self._owned(observations)
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
@@ -106,8 +106,11 @@ class GymnasiumVecEnv(VecEnv):
         infos = _split_info(info | {"TimeLimit.truncated": timed_out}, self._games)
         if dones.any():
             observations = self._finish_episodes(observations, info, infos, dones, timed_out)
+        return self._owned(observations), rewards, dones, infos
+
+    def _owned(self, observations: Any) -> Any:
         # SB3 holds on to observations, and some envs write the next ones into the same array.
-        return copy.deepcopy(observations), rewards, dones, infos
+        return observations if getattr(self.env, "fresh_observations", False) else copy.deepcopy(observations)
 
     def _finish_episodes(
         self,

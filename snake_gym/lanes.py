@@ -61,6 +61,7 @@ class LaneShaping(VectorWrapper):
         if not 0 <= penalty < np.inf:
             raise ValueError(f"penalty={penalty!r} is not allowed: use a finite number of at least 0.")
         self.penalty = penalty
+        self.fresh_observations = getattr(env, "fresh_observations", False)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         batch = batch_of(self.env)

@@ -16,8 +16,6 @@ from snake_gym.env import METADATA
 from snake_gym.snapshots import Snapshot
 from snake_gym.viewer import Viewer
 
-DEFAULT_RENDERED_GAMES = 16
-
 
 class SnakeVectorEnv(VectorEnv):
     """``num_envs`` games under the rules of :class:`~snake_gym.env.SnakeEnv`, stepped in compiled code.
@@ -26,12 +24,13 @@ class SnakeVectorEnv(VectorEnv):
 
     :param autoreset_mode: a Gymnasium ``AutoresetMode``, or its value such as "SameStep"
     :param max_episode_steps: acts as Gymnasium's ``TimeLimit``; None or -1 for no limit
-    :param render_games: the games that ``render()`` draws; by default the first 16
+    :param render_games: the games that ``render()`` draws; by default all
     :param disable_env_checker: has no effect; ``gymnasium.make_vec`` passes it on
     :param arguments: the fields of :class:`~snake_gym.config.SnakeConfig`
     """
 
     metadata = {**METADATA, "autoreset_mode": AutoresetMode.NEXT_STEP, "partial_reset": True}  # noqa: RUF012
+    fresh_observations = True  # Callers may keep the arrays without copying them.
 
     def __init__(
         self,
@@ -56,9 +55,11 @@ class SnakeVectorEnv(VectorEnv):
         self.single_action_space = self.batch.action_space
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
-        if render_games is None:
-            render_games = range(min(self.num_envs, DEFAULT_RENDERED_GAMES))
-        self.render_games = [whole_number("render_games", i, 0, self.num_envs - 1) for i in render_games]
+        self.render_games: Sequence[int] = range(self.num_envs)
+        if render_games is not None:
+            if np.ndim(render_games) != 1 or not len(render_games):
+                raise ValueError(f"render_games={render_games!r} is not allowed: list some games, such as [0].")
+            self.render_games = [whole_number("render_games", i, 0, self.num_envs - 1) for i in render_games]
         self.render_mode = render_mode
         self._viewer = Viewer(render_mode)
 
@@ -143,8 +144,12 @@ class SnakeVectorEnv(VectorEnv):
         self.batch.set_state(snapshot)
 
     def render(self) -> tuple[Any, ...] | None:
-        """A frame for each of ``render_games``."""
+        """A frame for each game. Those outside ``render_games`` are blank, and cost nothing."""
         return self._viewer.render(self.batch, self.render_games, self.metadata["render_fps"])
+
+    def render_game(self, game: int) -> Any:
+        """One game's frame: text if ``render_mode`` is "ansi", and otherwise an RGB array."""
+        return self._viewer.draw(self.batch, game)
 
     def close_extras(self, **kwargs: Any) -> None:
         self._viewer.close()

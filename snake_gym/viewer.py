@@ -12,6 +12,7 @@ from snake_gym.config import one_of
 
 RENDER_MODES = ("rgb_array", "ansi", "human")
 RENDER_FPS = 20
+_MAX_GAMES_IN_WINDOW = 16
 
 
 class Window:
@@ -48,19 +49,28 @@ class Viewer:
         self._mode = mode
         self._window: Window | None = None
 
-    def render(self, batch: GameBatch, indices: Sequence[int], fps: float) -> tuple[Any, ...] | None:
+    def render(self, batch: GameBatch, games: Sequence[int], fps: float) -> tuple[Any, ...] | None:
+        """A frame for every game in the batch: those not in ``games`` share one blank frame."""
         if self._mode is None:
             logger.warn("render() has nothing to draw: make the env with render_mode='rgb_array'.")
             return None
+        if self._mode == "human":
+            from snake_gym.rendering import tile
+
+            sheet = tile([self.draw(batch, game) for game in games[:_MAX_GAMES_IN_WINDOW]])
+            self._window = self._window or Window()
+            self._window.show(sheet, "Snake", fps)
+            return None
+        drawn = {game: self.draw(batch, game) for game in games}
+        # Gymnasium's RecordVideo insists on one frame per game, all of one shape.
+        blank = "" if self._mode == "ansi" else np.broadcast_to(np.uint8(0), drawn[games[0]].shape)
+        return tuple(drawn.get(game, blank) for game in range(batch.count))
+
+    def draw(self, batch: GameBatch, game: int) -> Any:
         from snake_gym import rendering  # Pillow loads only for those who draw.
 
-        draw = rendering.draw_text if self._mode == "ansi" else rendering.draw_picture
-        frames: tuple[Any, ...] = tuple(draw(rendering.Scene.of(batch, index)) for index in indices)
-        if self._mode != "human":
-            return frames
-        self._window = self._window or Window()
-        self._window.show(rendering.tile(frames), "Snake", fps)
-        return None
+        scene = rendering.Scene.of(batch, game)
+        return rendering.draw_text(scene) if self._mode == "ansi" else rendering.draw_picture(scene)
 
     def close(self) -> None:
         if self._window is not None:

@@ -1,0 +1,98 @@
+"""A run's learning curve, and a game as a GIF or in a window."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image, ImageDraw
+
+from sb3_rainbow.envs import names_its_outcomes
+from sb3_rainbow.evaluation import DEFAULT_MAX_STEPS, seeded_noise
+from sb3_rainbow.experiments.run_folder import STEPS_COLUMN
+from sb3_rainbow.files import atomic_write
+from snake_gym.viewer import Window
+
+_CURVES = {
+    "rollout/score_mean": "score of finished games",
+    "rollout/live_length_mean": "length of live snakes",
+    "eval/mean_noise_off": "validation, noise off",
+    "eval/mean_noise_on": "validation, noise on",
+}
+_STEPS_AT_FULL_DETAIL = 100
+_SCREEN_FPS = 60
+
+
+def plot_learning_curve(rows: list[dict[str, float]], title: str, path: Path) -> None:
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    for column, label in _CURVES.items():
+        points = [(row[STEPS_COLUMN], row[column]) for row in rows if column in row]
+        if points:
+            axes.plot(*zip(*points, strict=True), label=label)
+    axes.set_title(title, parse_math=False)
+    axes.set_xlabel("steps")
+    axes.grid(alpha=0.3)
+    if axes.lines:
+        axes.legend()
+    figure.savefig(path, dpi=120)
+
+
+def play(player: Any, env: gym.Env, seed: int, noise: bool) -> Iterator[float]:
+    """Play one game, and yield the score at the start and after each step. A looping game is cut off."""
+    observation, _ = env.reset(seed=seed)
+    score, deadline, is_snake = 0.0, DEFAULT_MAX_STEPS, names_its_outcomes(env)
+    with seeded_noise(seed):
+        yield score
+        for step in itertools.count(1):
+            action = player.act() if hasattr(player, "act") else player.predict(observation, deterministic=not noise)[0]
+            observation, reward, terminated, truncated, info = env.step(int(action))
+            if is_snake and info["score"] > score:
+                deadline = step + DEFAULT_MAX_STEPS
+            score = info["score"] if is_snake else score + float(reward)
+            yield score
+            if terminated or truncated or step >= deadline:
+                return
+
+
+def save_gif(env: gym.Env, scores: Iterable[float], path: Path) -> float:
+    """Record a game from :func:`play`, and return its score. It speeds up as it goes, so any length fits."""
+
+    def frame(step: int, score: float) -> Image.Image:
+        picture = Image.fromarray(np.asarray(env.render()))
+        picture.thumbnail((480, 480))
+        captioned = Image.new("RGB", (picture.width, picture.height + 24), (17, 20, 31))
+        captioned.paste(picture)
+        ImageDraw.Draw(captioned).text((10, picture.height + 3), f"score {score:g}    step {step:,}", font_size=14)
+        return captioned.quantize(128, Image.Quantize.FASTOCTREE)
+
+    frames, next_step = [], 0
+    for step, score in enumerate(scores):
+        if step >= next_step:
+            frames.append(frame(step, score))
+            next_step += 1 + step // _STEPS_AT_FULL_DETAIL * 2
+    frames.append(frame(step, score))
+    with atomic_write(path) as file:
+        durations = [50] * (len(frames) - 1) + [2500]
+        frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    return score
+
+
+def show(env: gym.Env, scores: Iterable[float], window: Window, speed: int) -> float:
+    """Show a game from :func:`play` at ``speed`` steps a second, until it ends or the window is closed."""
+    stride = -(-speed // _SCREEN_FPS)
+    for step, score in enumerate(scores):
+        if step % stride == 0:
+            window.show(np.asarray(env.render()), f"score {score:g}   step {step:,}", speed / stride)
+            if window.pygame.event.peek(window.pygame.QUIT):
+                return score
+    window.show(np.asarray(env.render()), f"final score {score:g}", fps=1)
+    return score
+
+
+def unused_path(path: Path) -> Path:
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(each for each in itertools.chain([path], numbered) if not each.exists())

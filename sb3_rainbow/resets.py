@@ -1,0 +1,133 @@
+"""Resets against primacy bias (Nikishin et al. 2022)."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
+from torch import nn
+
+from sb3_rainbow import checks
+from sb3_rainbow.policies import RainbowPolicy
+
+Layer = list[nn.Module]  # A weight layer, and the normalisation that follows it.
+
+
+def _layers(*modules: nn.Module) -> list[Layer]:
+    """From input to output."""
+    layers: list[Layer] = []
+    for module in (inner for outer in modules for inner in outer.modules()):
+        own = list(module.parameters(recurse=False))
+        if not own:
+            continue
+        if not hasattr(module, "reset_parameters"):
+            raise TypeError(f"{type(module).__name__} has no reset_parameters(), so it cannot be reset: add one.")
+        if layers and all(parameter.ndim < 2 for parameter in own):
+            layers[-1].append(module)
+        else:
+            layers.append([module])
+    return layers
+
+
+def _stacks(policy: Any) -> Iterator[list[Layer]]:
+    """Each path from input to output among a policy's online networks."""
+    if hasattr(policy, "q_net"):
+        yield _layers(policy.q_net)
+    elif hasattr(policy, "actor") and hasattr(policy, "critic"):
+        actor = _layers(policy.actor)
+        if isinstance(getattr(policy.actor, "log_std", None), nn.Module):
+            actor[-2:] = [actor[-2] + actor[-1]]  # SAC's mean and spread are side by side.
+        yield actor
+        for q_network in policy.critic.q_networks:
+            yield _layers(policy.critic.features_extractor, q_network)
+    else:
+        raise TypeError(f"Cannot reset a {type(policy).__name__}: use RainbowDQN, DQN, SAC or TD3.")
+
+
+@th.no_grad()
+def reset_networks(model: Any, last_layers: int | None = None, shrink: float = 1.0) -> None:
+    """Re-initialise the last layers, along with their target copies and their optimiser state."""
+    policy = model.policy
+    kept_share: dict[nn.Module, float] = {}
+    for stack in _stacks(policy):
+        for depth, layer in enumerate(reversed(stack)):
+            for module in layer:
+                kept = 0.0 if last_layers is None or depth < last_layers else shrink
+                kept_share[module] = min(kept, kept_share.get(module, 1.0))
+    changed = {module: kept for module, kept in kept_share.items() if kept < 1}
+
+    for module, kept in changed.items():
+        before = [parameter.clone() for parameter in module.parameters(recurse=False)]
+        module.reset_parameters()  # type: ignore[operator]
+        for parameter, old in zip(module.parameters(recurse=False), before, strict=True):
+            if kept:
+                parameter.lerp_(old, kept)
+    if isinstance(policy, RainbowPolicy):
+        policy.centre_first_estimates()
+
+    for name in ("q_net", "actor", "critic"):
+        target = getattr(policy, f"{name}_target", None)
+        if target is not None:
+            for path, module in getattr(policy, name).named_modules():
+                if module in changed:
+                    target.get_submodule(path).load_state_dict(module.state_dict())
+    owners = (policy, getattr(policy, "actor", None), getattr(policy, "critic", None))
+    for optimizer in filter(None, (getattr(owner, "optimizer", None) for owner in owners)):
+        for parameter in (each for module in changed for each in module.parameters(recurse=False)):
+            # In place, since a CUDA graph holds these tensors. For Adam, zeros are the initial state.
+            for tensor in filter(th.is_tensor, optimizer.state.get(parameter, {}).values()):
+                tensor.zero_()
+
+
+class PeriodicResetCallback(BaseCallback):
+    """Makes the networks forget, and keeps the replay buffer from which they relearn.
+
+    It works on RainbowDQN and on SB3's DQN, SAC and TD3.
+
+    :param every_gradient_steps: updates between resets
+    :param last_layers: how many weight layers to re-initialise, counted from the output; None for all
+    :param shrink: the other layers keep this share of their weights, and take the rest from a fresh
+        initialisation (shrink and perturb, Ash and Adams 2020). 1 leaves them alone.
+    :param max_resets: stop after this many, to leave the run's end for recovery
+    """
+
+    def __init__(
+        self,
+        every_gradient_steps: int,
+        last_layers: int | None = None,
+        shrink: float = 1.0,
+        max_resets: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(verbose)
+        self.every_gradient_steps = checks.whole_number("every_gradient_steps", every_gradient_steps, 1)
+        self.last_layers = None if last_layers is None else checks.whole_number("last_layers", last_layers, 1)
+        self.shrink = checks.number("shrink", shrink, 0, 1)
+        self.max_resets = None if max_resets is None else checks.whole_number("max_resets", max_resets, 0)
+
+    @property
+    def _record(self) -> dict[str, int]:
+        # Kept on the model, so that it is saved, and a resumed run resets when an unbroken one would.
+        return vars(self.model).setdefault("_reset_record", {"count": 0, "at": self.model._n_updates})
+
+    @property
+    def n_resets(self) -> int:
+        return self._record["count"]
+
+    def _init_callback(self) -> None:
+        depth = max(len(stack) for stack in _stacks(self.model.policy))
+        if self.last_layers is not None and self.last_layers > depth:
+            raise ValueError(f"last_layers={self.last_layers}, but the network has {depth}: use None for all.")
+
+    def _on_rollout_start(self) -> None:
+        record, updates = self._record, self.model._n_updates
+        is_due = updates // self.every_gradient_steps > record["at"] // self.every_gradient_steps
+        if is_due and (self.max_resets is None or record["count"] < self.max_resets):
+            reset_networks(self.model, self.last_layers, self.shrink)
+            record.update(count=record["count"] + 1, at=updates)
+            if self.verbose:
+                print(f"Reset the networks at gradient step {updates:,}")
+        self.logger.record("train/resets", record["count"])
+
+    def _on_step(self) -> bool:
+        return True

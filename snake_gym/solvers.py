@@ -1,0 +1,178 @@
+"""Compiled players, as yardsticks for learned agents: ``SOLVERS[name](env).act()``.
+
+They read the games' state, so they work with any observation and either action set.
+"""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from snake_gym.cell_tree import cell_tree_directions
+from snake_gym.compiling import kernel, lean_kernel
+from snake_gym.constants import COLUMN_STEP, ROW_STEP, Direction
+from snake_gym.game import EMPTY, Games, Snake, is_open, on_board
+from snake_gym.lanes import batch_of, require_even_sides
+
+
+class Solver:
+    """Chooses actions for the current games of a single or native vector Snake env.
+
+    :param seed: for the solvers that draw at random
+    """
+
+    def __init__(self, env: Any, seed: int | None = None) -> None:
+        self._batch = batch_of(env)
+        self._is_vector = isinstance(env, VectorEnv)
+        self._rng = np.random.default_rng(seed)
+        self._prepare(self._batch.config.height, self._batch.config.width)
+
+    def _prepare(self, height: int, width: int) -> None:
+        pass
+
+    def _directions(self, games: Games) -> np.ndarray:
+        raise NotImplementedError
+
+    def act(self) -> Any:
+        """An action for each game: an array for a vector env, and an int for a single one."""
+        games = self._batch.games
+        actions = self._directions(games)
+        if not self._batch.rules.absolute_actions:
+            turns = (actions - games.snakes["heading"] + 1) % 4
+            actions = np.where(turns == 3, 1, turns)
+        return actions if self._is_vector else actions.item()
+
+
+class RandomSolver(Solver):
+    """Left, straight or right, with equal chances."""
+
+    def _directions(self, games: Games) -> np.ndarray:
+        return (games.snakes["heading"] + self._rng.integers(-1, 2, len(games.snakes))) % 4
+
+
+@lean_kernel
+def _any_open_direction(links: np.ndarray, snake: Snake) -> int:
+    for turn in (0, 1, 3):
+        if is_open(links, snake, (snake.heading + turn) & 3):
+            return (snake.heading + turn) & 3
+    return np.int64(snake.heading)
+
+
+@lean_kernel
+def _first_step(links: np.ndarray, start: int, goal: int, seen: np.ndarray, queue: np.ndarray) -> int:
+    """The direction in which a shortest path over free cells leaves ``start`` for ``goal``, or -1."""
+    width = links.shape[1]
+    for cell in range(links.size):
+        seen[cell] = False
+    queue[0], seen[goal], taken, count = goal, True, 0, 1
+    while taken < count:  # Backwards from the goal, so that no path needs retracing.
+        here_row, here_column = divmod(queue[taken], width)
+        taken += 1
+        for direction in range(4):
+            row, column = here_row - ROW_STEP[direction], here_column - COLUMN_STEP[direction]
+            cell = row * width + column
+            if not on_board(links, row, column) or seen[cell]:
+                continue
+            if cell == start:
+                return direction
+            if links[row, column] == EMPTY:
+                seen[cell], queue[count] = True, cell
+                count += 1
+    return -1
+
+
+@kernel
+def _greedy_directions(games: Games) -> np.ndarray:
+    directions, width = np.zeros(len(games.snakes), np.int64), games.links.shape[2]
+    seen, queue = np.empty(games.links[0].size, np.bool_), np.empty(games.links[0].size, np.int64)
+    for game in range(len(directions)):
+        links, snake = games.links[game], games.snakes[game]
+        if not snake.over:
+            head, food = snake.head_row * width + snake.head_column, snake.food_row * width + snake.food_column
+            direction = _first_step(links, head, food, seen, queue)
+            directions[game] = direction if direction >= 0 else _any_open_direction(links, snake)
+    return directions
+
+
+@kernel
+def _spare_new_snakes(games: Games, directions: np.ndarray) -> np.ndarray:
+    """A new snake may lie across a solver's plan. Until it has settled, keep a way to its tail open."""
+    width = games.links.shape[2]
+    seen, queue = np.empty(games.links[0].size, np.bool_), np.empty(games.links[0].size, np.int64)
+    for game in range(len(directions)):
+        links, snake = games.links[game], games.snakes[game]
+        if snake.over or snake.steps > 3 * snake.length:
+            continue
+        tail = snake.tail_row * width + snake.tail_column
+        for turn in range(4):
+            direction = (directions[game] + turn) & 3
+            cell = (snake.head_row + ROW_STEP[direction]) * width + snake.head_column + COLUMN_STEP[direction]
+            if is_open(links, snake, direction) and (cell == tail or _first_step(links, cell, tail, seen, queue) >= 0):
+                directions[game] = direction
+                break
+    return directions
+
+
+class GreedySolver(Solver):
+    """The shortest free path to the food, with no thought for what follows."""
+
+    def _directions(self, games: Games) -> np.ndarray:
+        return _greedy_directions(games)
+
+
+def hamiltonian_cycle(height: int, width: int) -> np.ndarray:
+    """The direction to take from each cell: back and forth along the rows, and home up column 0."""
+    if height % 2 and width % 2:
+        raise ValueError(f"No cycle can cover a {height}x{width} board: both sides are odd. Make one even.")
+    if height % 2:
+        return 3 - hamiltonian_cycle(width, height).T  # Transposing swaps up with left, right with down.
+    cycle = np.empty((height, width), np.int64)
+    cycle[0::2], cycle[1::2] = Direction.RIGHT, Direction.LEFT
+    cycle[0::2, -1] = cycle[1:-1:2, 1] = Direction.DOWN
+    cycle[1:, 0] = Direction.UP
+    return cycle
+
+
+@kernel
+def _cycle_directions(games: Games, cycle: np.ndarray) -> np.ndarray:
+    directions = np.zeros(len(games.snakes), np.int64)
+    for game in range(len(directions)):
+        links, snake = games.links[game], games.snakes[game]
+        directions[game] = cycle[snake.head_row, snake.head_column]
+        if is_open(links, snake, directions[game]):
+            continue
+        # A new snake can lie against the cycle. Step aside, to a cell from which it does not lead back.
+        directions[game] = _any_open_direction(links, snake)
+        for direction in range(4):
+            row, column = snake.head_row + ROW_STEP[direction], snake.head_column + COLUMN_STEP[direction]
+            if is_open(links, snake, direction) and cycle[row, column] != (direction + 2) & 3:
+                directions[game] = direction
+    return directions
+
+
+class CycleSolver(Solver):
+    """One fixed cycle through every cell. It always wins, slowly."""
+
+    def _prepare(self, height: int, width: int) -> None:
+        self._cycle = np.ascontiguousarray(hamiltonian_cycle(height, width))
+
+    def _directions(self, games: Games) -> np.ndarray:
+        return _spare_new_snakes(games, _cycle_directions(games, self._cycle))
+
+
+class CellTreeSolver(Solver):
+    """The shortest path that leaves a full cycle open: see :mod:`snake_gym.cell_tree`."""
+
+    def _prepare(self, height: int, width: int) -> None:
+        require_even_sides(self._batch, "The cell-tree solver")
+
+    def _directions(self, games: Games) -> np.ndarray:
+        return _spare_new_snakes(games, cell_tree_directions(games))
+
+
+SOLVERS: dict[str, type[Solver]] = {
+    "random": RandomSolver,
+    "greedy": GreedySolver,
+    "cycle": CycleSolver,
+    "cell_tree": CellTreeSolver,
+}
