@@ -55,7 +55,7 @@ def _model_archive(file: File) -> Iterator[tuple[IO[bytes], zipfile.ZipFile]]:
         try:
             with zipfile.ZipFile(stream) as archive:
                 if _VERSION_ENTRY not in archive.namelist():
-                    raise ValueError(f"{file} is not a RainbowDQN model: load it with the class that saved it.")
+                    raise ValueError(f"{file} is not a RainbowDQN model: it is truncated, or another class saved it.")
                 check_format_version(int(archive.read(_VERSION_ENTRY)), str(file))
                 yield stream, archive
         except _DAMAGE as error:

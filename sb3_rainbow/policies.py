@@ -1,7 +1,7 @@
 """Rainbow's policies: an online and a target network, and the meaning of their outputs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -33,6 +33,13 @@ def _counted_from_zero(obs: Any, space: spaces.Space) -> Any:
     if isinstance(space, spaces.MultiDiscrete):
         return th.stack([obs[:, i] - int(start) for i, start in enumerate(space.start)], dim=1)
     return obs
+
+
+def forget_optimizer_state(optimizer: th.optim.Optimizer, parameters: Iterable[th.Tensor]) -> None:
+    # In place, since a CUDA graph holds these tensors. For Adam, zeros are the initial state.
+    for parameter in parameters:
+        for tensor in filter(th.is_tensor, optimizer.state.get(parameter, {}).values()):
+            tensor.zero_()
 
 
 class RainbowPolicy(BasePolicy):
@@ -151,6 +158,8 @@ class RainbowPolicy(BasePolicy):
         for network in (self.q_net, self.q_net_target):
             move_atoms(network.output_layer, support, moved)
         support.copy_(moved)
+        # Adam's running averages belong to the old atoms, and would hold the new ones back.
+        forget_optimizer_state(self.optimizer, self.q_net.output_layer.parameters())
 
     def prepare(self, obs: PyTorchObs) -> Any:
         """The networks' input. It has no parameters, so both networks can share one result."""

@@ -8,7 +8,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from torch import nn
 
 from sb3_rainbow import checks
-from sb3_rainbow.policies import RainbowPolicy
+from sb3_rainbow.policies import RainbowPolicy, forget_optimizer_state
 
 Layer = list[nn.Module]  # A weight layer, and the normalisation that follows it.
 
@@ -73,10 +73,8 @@ def reset_networks(model: Any, last_layers: int | None = None, shrink: float = 1
                     target.get_submodule(path).load_state_dict(module.state_dict())
     owners = (policy, getattr(policy, "actor", None), getattr(policy, "critic", None))
     for optimizer in filter(None, (getattr(owner, "optimizer", None) for owner in owners)):
-        for parameter in (each for module in changed for each in module.parameters(recurse=False)):
-            # In place, since a CUDA graph holds these tensors. For Adam, zeros are the initial state.
-            for tensor in filter(th.is_tensor, optimizer.state.get(parameter, {}).values()):
-                tensor.zero_()
+        for module in changed:
+            forget_optimizer_state(optimizer, module.parameters(recurse=False))
 
 
 class PeriodicResetCallback(BaseCallback):

@@ -1,9 +1,10 @@
 """Schedules that follow a run across resumes and repeated ``learn()`` calls."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 
-class Ramp(NamedTuple):
+@dataclass(frozen=True)
+class Ramp:
     """Progress that rises linearly with a counter, from ``base`` at ``start`` to 1 at ``end``."""
 
     start: int = 0
@@ -22,20 +23,11 @@ class Ramp(NamedTuple):
         return Ramp(now, end, self.at(now))
 
 
+@dataclass(frozen=True)
 class HoldThenDecay:
     """An SB3 schedule: ``peak`` for the first half of the run, then linearly down to a fiftieth of it."""
 
-    def __init__(self, peak: float) -> None:
-        self.peak = peak
+    peak: float
 
     def __call__(self, progress_remaining: float) -> float:
         return self.peak * min(1.0, max(2 * progress_remaining, 0.02))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, HoldThenDecay) and other.peak == self.peak
-
-    def __hash__(self) -> int:
-        return hash(self.peak)
-
-    def __repr__(self) -> str:
-        return f"HoldThenDecay({self.peak})"

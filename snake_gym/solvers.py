@@ -12,7 +12,9 @@ from snake_gym.cell_tree import cell_tree_directions
 from snake_gym.compiling import kernel, lean_kernel
 from snake_gym.constants import COLUMN_STEP, ROW_STEP, Direction
 from snake_gym.game import EMPTY, Games, Snake, is_open, on_board
-from snake_gym.lanes import batch_of, require_even_sides
+from snake_gym.lanes import batch_of, lane_exits, require_even_sides
+
+_SETTLING_STEPS = 12
 
 
 class Solver:
@@ -94,30 +96,57 @@ def _greedy_directions(games: Games) -> np.ndarray:
     return directions
 
 
-@kernel
-def _spare_new_snakes(games: Games, directions: np.ndarray) -> np.ndarray:
-    """A new snake may lie across a solver's plan. Until it has settled, keep a way to its tail open."""
-    width = games.links.shape[2]
-    seen, queue = np.empty(games.links[0].size, np.bool_), np.empty(games.links[0].size, np.int64)
-    for game in range(len(directions)):
-        links, snake = games.links[game], games.snakes[game]
-        if snake.over or snake.steps > 3 * snake.length:
-            continue
-        tail = snake.tail_row * width + snake.tail_column
-        for turn in range(4):
-            direction = (directions[game] + turn) & 3
-            cell = (snake.head_row + ROW_STEP[direction]) * width + snake.head_column + COLUMN_STEP[direction]
-            if is_open(links, snake, direction) and (cell == tail or _first_step(links, cell, tail, seen, queue) >= 0):
-                directions[game] = direction
-                break
-    return directions
-
-
 class GreedySolver(Solver):
     """The shortest free path to the food, with no thought for what follows."""
 
     def _directions(self, games: Games) -> np.ndarray:
         return _greedy_directions(games)
+
+
+@lean_kernel
+def _lies_on_plan(links: np.ndarray, snake: Snake, plan: np.ndarray) -> bool:
+    strays = 0
+    for row in range(links.shape[0]):
+        for column in range(links.shape[1]):
+            strays += ((1 << links[row, column]) >> 1) & ~plan[row, column] != 0
+    # The head's link is only its heading, which the next move replaces.
+    return strays == ((1 << snake.heading) & ~plan[snake.head_row, snake.head_column] != 0)
+
+
+@kernel
+def _keep_strays_alive(games: Games, directions: np.ndarray, plan: np.ndarray) -> np.ndarray:
+    width = games.links.shape[2]
+    seen, queue = np.empty(games.links[0].size, np.bool_), np.empty(games.links[0].size, np.int64)
+    for game in range(len(directions)):
+        links, snake = games.links[game], games.snakes[game]
+        if snake.over or _lies_on_plan(links, snake, plan):
+            continue
+        tail = snake.tail_row * width + snake.tail_column
+        food = snake.food_row * width + snake.food_column
+        # A snake of up to 4 cannot block its own way onto the plan, so a new one puts off growing longer.
+        fasting = snake.length == 4 and snake.steps < _SETTLING_STEPS
+        planned, best = directions[game], 0
+        for turn in range(4):
+            direction = (planned + turn) & 3
+            cell = (snake.head_row + ROW_STEP[direction]) * width + snake.head_column + COLUMN_STEP[direction]
+            if is_open(links, snake, direction):
+                has_way_out = cell == tail or _first_step(links, cell, tail, seen, queue) >= 0
+                merit = 1 + 2 * has_way_out + (not (fasting and cell == food))
+                if merit > best:
+                    directions[game], best = direction, merit
+    return directions
+
+
+class _PlannedSolver(Solver):
+    """A solver that is safe once the snake lies on its plan. Until then, it keeps a way to the tail open."""
+
+    _plan: np.ndarray  # Per cell, a bit for each direction that the plan may take.
+
+    def _planned_directions(self, games: Games) -> np.ndarray:
+        raise NotImplementedError
+
+    def _directions(self, games: Games) -> np.ndarray:
+        return _keep_strays_alive(games, self._planned_directions(games), self._plan)
 
 
 def hamiltonian_cycle(height: int, width: int) -> np.ndarray:
@@ -150,24 +179,27 @@ def _cycle_directions(games: Games, cycle: np.ndarray) -> np.ndarray:
     return directions
 
 
-class CycleSolver(Solver):
-    """One fixed cycle through every cell. It always wins, slowly."""
+class CycleSolver(_PlannedSolver):
+    """One fixed cycle through every cell: sure, but slow."""
 
     def _prepare(self, height: int, width: int) -> None:
         self._cycle = np.ascontiguousarray(hamiltonian_cycle(height, width))
+        self._plan = (1 << self._cycle).astype(np.uint8)
 
-    def _directions(self, games: Games) -> np.ndarray:
-        return _spare_new_snakes(games, _cycle_directions(games, self._cycle))
+    def _planned_directions(self, games: Games) -> np.ndarray:
+        return _cycle_directions(games, self._cycle)
 
 
-class CellTreeSolver(Solver):
+class CellTreeSolver(_PlannedSolver):
     """The shortest path that leaves a full cycle open: see :mod:`snake_gym.cell_tree`."""
 
     def _prepare(self, height: int, width: int) -> None:
         require_even_sides(self._batch, "The cell-tree solver")
+        exits = np.array([[lane_exits(row, column) for column in range(width)] for row in range(height)])
+        self._plan = (1 << exits).sum(axis=2).astype(np.uint8)
 
-    def _directions(self, games: Games) -> np.ndarray:
-        return _spare_new_snakes(games, cell_tree_directions(games))
+    def _planned_directions(self, games: Games) -> np.ndarray:
+        return cell_tree_directions(games)
 
 
 SOLVERS: dict[str, type[Solver]] = {

@@ -1,0 +1,64 @@
+import copy
+
+import pytest
+import torch as th
+from stable_baselines3 import DQN, PPO, SAC
+from toy_envs import tiny_model
+
+from sb3_rainbow import PeriodicResetCallback
+from sb3_rainbow.resets import reset_networks
+
+SMALL = {"learning_starts": 10, "batch_size": 8, "policy_kwargs": {"net_arch": [8, 8]}, "seed": 0}
+MODELS = {
+    "rainbow": tiny_model,
+    "dqn": lambda: DQN("MlpPolicy", "CartPole-v1", **SMALL),
+    "sac": lambda: SAC("MlpPolicy", "Pendulum-v1", **SMALL),
+}
+LAST_LAYERS = {
+    "rainbow": {"q_net.layers.5"},
+    "dqn": {"q_net.q_net.4"},
+    "sac": {"actor.mu", "actor.log_std", "critic.qf0.4", "critic.qf1.4"},
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("last_layers", [1, None])
+def test_resets_layers_targets_and_optimiser_but_not_the_buffer(name, last_layers):
+    model = MODELS[name]().learn(60)
+    policy, before = model.policy, copy.deepcopy(model.policy.state_dict())
+    optimizers = [policy.actor.optimizer, policy.critic.optimizer] if name == "sac" else [policy.optimizer]
+    state = {parameter: values for optimizer in optimizers for parameter, values in optimizer.state.items()}
+    reset_networks(model, last_layers)
+    parameters = dict(policy.named_parameters())
+    for path, parameter in parameters.items():
+        if "_target" not in path:
+            is_reset = last_layers is None or path.rpartition(".")[0] in LAST_LAYERS[name]
+            assert th.equal(parameter, before[path]) != is_reset, path
+            assert (state[parameter]["step"] == 0) == is_reset == (not state[parameter]["exp_avg_sq"].any())
+            target = path.replace(".", "_target.", 1)
+            if target in parameters:
+                assert th.equal(parameters[target], parameter if is_reset else before[target])
+    assert model.replay_buffer.size() == 60
+
+
+def test_shrink_and_perturb():
+    model = tiny_model()
+    first = model.policy.q_net.layers[0].weight
+    th.nn.init.constant_(first, 10)
+    reset_networks(model, last_layers=1, shrink=0.8)
+    assert 0 < (first - 8).abs().max() <= 0.2 * 0.5  # A fresh weight lies within 1 / sqrt(4) of 0.
+    assert th.equal(first, model.policy.q_net_target.layers[0].weight)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_callback_counts_gradient_steps(name):
+    model, callback = MODELS[name](), PeriodicResetCallback(10, last_layers=2)
+    model.learn(120, callback)
+    assert callback.n_resets == (model._n_updates - 1) // 10 > 1
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match=r"last_layers=9.*has 3"):
+        tiny_model().learn(10, PeriodicResetCallback(10, last_layers=9))
+    with pytest.raises(TypeError, match="Cannot reset"):
+        PPO("MlpPolicy", "CartPole-v1", device="cpu").learn(10, PeriodicResetCallback(10))

@@ -1,0 +1,93 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode
+from gymnasium.wrappers import vector as wrappers
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv
+from toy_envs import Counters, snakes, tiny_model
+
+from sb3_rainbow import GymnasiumVecEnv
+
+ID = "Snake-6x6-v0"
+
+
+def rollout(env, steps=60):
+    env.seed(4)
+    rng = np.random.default_rng(0)
+    return env.reset(), [env.step(rng.integers(env.action_space.n, size=env.num_envs)) for _ in range(steps)]
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("kind", ["native", "sync", "reused arrays", "wrapped"])
+def test_equals_sb3s_own_vec_env(mode, kind):
+    limits = {"max_episode_steps": 5, "starvation_steps": 4}
+    if kind in ("native", "wrapped"):
+        env = snakes(5, autoreset_mode=mode, **limits)
+        env = wrappers.RecordEpisodeStatistics(env) if kind == "wrapped" else env
+    else:
+        env = gym.make_vec(ID, 5, "sync", {"autoreset_mode": mode, "copy": kind == "sync"}, **limits)
+    first, steps = rollout(GymnasiumVecEnv(env))
+    expected_first, expected_steps = rollout(DummyVecEnv([lambda: Monitor(gym.make(ID, **limits))] * 5))
+    np.testing.assert_array_equal(first, expected_first)
+    for step, expected in zip(steps, expected_steps, strict=True):
+        for info in (*step[3], *expected[3]):
+            info.get("episode", {}).pop("t", None)
+        np.testing.assert_equal(step, expected)
+
+
+@pytest.mark.parametrize("normalised", [False, True])
+def test_cartpole_vector_env_gives_only_real_transitions(normalised):
+    env = inner = gym.make_vec("CartPole-v1", 6)
+    if normalised:
+        inner = wrappers.NormalizeObservation(env)
+        inner.update_running_mean, inner.obs_rms.mean[:], inner.obs_rms.var[:] = False, 1, 4
+        env = wrappers.RecordEpisodeStatistics(inner)
+
+    def raw(observation):
+        return observation * 2 + 1 if normalised else observation
+
+    (previous, steps), lengths = rollout(GymnasiumVecEnv(env), 150), []
+    for observations, rewards, dones, infos in steps:
+        reached = np.array([info.get("terminal_observation", row) for row, info in zip(observations, infos, strict=True)])
+        # Euler's step: the cart moves by its old velocity.
+        np.testing.assert_allclose(raw(reached)[:, 0], raw(previous)[:, 0] + 0.02 * raw(previous)[:, 1], atol=1e-5)
+        assert (rewards == 1).all() and (abs(raw(observations[dones])) <= 0.0501).all()
+        lengths += [info["episode"]["l"] for info in infos if "episode" in info]
+        previous = observations
+    assert len(lengths) > 20 and min(lengths) >= 8
+
+
+@pytest.mark.parametrize("prioritized", [False, True])
+def test_idle_steps_of_an_env_without_partial_resets_never_reach_replay(prioritized):
+    model = tiny_model(Counters(), n_steps=1, prioritized=prioritized).learn(300)
+    batch = model.replay_buffer.sample(2000)
+    assert (batch.rewards == 1).all() and (batch.next_observations == batch.observations + 1).all()
+    assert {(episode["r"], episode["l"]) for episode in model.ep_info_buffer} == {(2, 2), (3, 3), (4, 4)}
+    with pytest.raises(ValueError, match="cannot reset single games"):
+        GymnasiumVecEnv(Counters())
+
+
+def test_an_unknown_env_that_honours_masks_is_accepted():
+    env = snakes()
+    del env.metadata["partial_reset"]
+    assert not GymnasiumVecEnv(env).has_idle_steps
+
+
+@pytest.mark.parametrize("mode", ["vector_entry_point", "sync", "async"])
+def test_attributes_and_masks(mode):
+    env, single = GymnasiumVecEnv(gym.make_vec(f"snake_gym:{ID}", 3, mode)), gym.make(ID)
+    env.seed(0), env.reset(), single.reset(seed=2)
+    assert env.has_attr("action_masks") and not env.has_attr("nothing")
+    assert np.stack(env.env_method("action_masks")).shape == (3, 3)
+    np.testing.assert_array_equal(env.env_method("action_masks", indices=2), [single.unwrapped.action_masks()])
+    with pytest.raises(AttributeError):
+        env.get_attr("nothing")
+    env.close()
+
+
+def test_evaluate_policy_counts_real_episodes():
+    env = GymnasiumVecEnv(gym.make_vec("CartPole-v1", 4))
+    rewards, lengths = evaluate_policy(tiny_model(), env, 12, return_episode_rewards=True)
+    assert rewards == lengths and len(rewards) == 12 and min(rewards) >= 8

@@ -1,0 +1,86 @@
+"""Small envs with known answers."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from sb3_rainbow import RainbowDQN
+
+TINY = {"learning_starts": 32, "train_freq": 1, "batch_size": 16, "buffer_size": 2000, "seed": 0, "device": "cpu"}
+
+
+def tiny_model(env="CartPole-v1", policy="MlpPolicy", **kwargs):
+    return RainbowDQN(policy, env, **TINY | {"policy_kwargs": {"net_arch": [16, 16]}} | kwargs)
+
+
+def snakes(n=8, **kwargs):
+    return gym.make_vec("Snake-6x6-v0", n, **kwargs)
+
+
+def weights(model):
+    return model.policy.parameters_to_vector()
+
+
+class Table(gym.Env):
+    """``table[state][action]`` lists equally likely (reward, next state) pairs; a next state of None ends it."""
+
+    def __init__(self, table, start=0):
+        self.table, self.start = table, start
+        self.observation_space = spaces.Discrete(len(table), start=start)
+        self.action_space = spaces.Discrete(len(table[0]), start=start)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = 0
+        return self.start, {}
+
+    def step(self, action):
+        assert action in self.action_space
+        choices = self.table[self.state][action - self.start]
+        reward, state = choices[self.np_random.integers(len(choices))]
+        self.state = self.state if state is None else state
+        return self.state + self.start, float(reward), state is None, False, {}
+
+
+def table_envs(table, n=8, limit=None, **kwargs):
+    def make():
+        return gym.wrappers.TimeLimit(Table(table, **kwargs), limit) if limit else Table(table, **kwargs)
+
+    return gym.vector.SyncVectorEnv([make] * n)
+
+
+class Sampled(gym.Env):
+    """Random observations from any space, for five steps."""
+
+    def __init__(self, observation_space):
+        self.observation_space, self.action_space = observation_space, spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.observation_space.sample(), float(action), False, self.steps == 5, {}
+
+
+class Counters(VectorEnv):
+    """Game i counts from 0 to i + 2 and ends. It is next-step, ignores reset masks and reuses its array."""
+
+    def __init__(self, n=3):
+        self.num_envs, self.metadata = n, {"autoreset_mode": AutoresetMode.NEXT_STEP}
+        self.single_observation_space, self.single_action_space = spaces.Box(0, 99, (1,)), spaces.Discrete(2)
+        self.observation_space = batch_space(self.single_observation_space, n)
+        self.action_space = batch_space(self.single_action_space, n)
+
+    def reset(self, *, seed=None, options=None):
+        self.counts, self.over = np.zeros((self.num_envs, 1), np.float32), np.zeros(self.num_envs, bool)
+        return self.counts, {}
+
+    def step(self, actions):
+        self.counts += 1
+        self.counts[self.over] = 0
+        rewards, self.over = 1.0 - self.over, self.counts[:, 0] == np.arange(self.num_envs) + 2
+        return self.counts, rewards, self.over, np.zeros(self.num_envs, bool), {}
