@@ -32,7 +32,7 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
 
     policy: RainbowPolicy
     replay_buffer: CompactReplayBuffer
-    train_freq: TrainFreq
+    train_freq: TrainFreq  # type: ignore[assignment]
     double: bool
     noisy: bool
     prioritized: bool
@@ -91,7 +91,9 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
         if self.seed is not None:
             arguments["seed"] = int(np.random.SeedSequence([self.seed, 0, 1]).generate_state(1)[0])
         arguments |= self.replay_buffer_kwargs
-        return kind(size, self.observation_space, self.action_space, device=self.device, n_envs=self.n_envs, **arguments)
+        return kind(
+            size, self.observation_space, self.action_space, device=self.device, n_envs=self.n_envs, **arguments
+        )
 
     @property
     def beta(self) -> float:
@@ -170,8 +172,8 @@ class CollectingAlgorithm(OffPolicyAlgorithm):
         rollout = self.n_envs * (1 if by_episodes else self.train_freq.frequency)
         rollouts = math.ceil(max(timesteps, (self.planned_timesteps or 0) - now) / rollout)
         end = now + rollouts * rollout
-        if self.beta_anneal_steps not in (None, self._beta_ramp.end):
-            self._beta_ramp = self._beta_ramp.ending_at(self.beta_anneal_steps, self._n_updates)  # type: ignore[arg-type]
+        if self.beta_anneal_steps is not None and self.beta_anneal_steps != self._beta_ramp.end:
+            self._beta_ramp = self._beta_ramp.ending_at(self.beta_anneal_steps, self._n_updates)
         if end <= self._run.end or not rollouts:
             return
 

@@ -1,5 +1,6 @@
 """Seeded evaluation in which every game counts exactly once, however long it runs."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -125,7 +126,9 @@ def _play_round(
     scores, lengths, endings = np.zeros(count), np.zeros(count, np.int64), np.full(count, "", object)
     last_checked_scores = np.zeros(count)
     observations, playing, step = env.reset(), np.arange(count), 0
-    actions = np.full(env.num_envs, getattr(env.action_space, "start", 0))
+    actions = np.array(
+        [copy.deepcopy(env.action_space).sample()] * env.num_envs
+    )  # Legal, for the games that do not count.
     while len(playing):
         actions[playing] = _choose(model, env, observations, playing, deterministic)
         observations, rewards, dones, infos = env.step(actions)

@@ -82,9 +82,7 @@ class BoardCNN(BaseFeaturesExtractor):
             stride = 2 if position > 0 and min(height, width) > 6 else 1
             layers += [nn.Conv2d(depth, outputs, 3, stride, padding=1), nn.ReLU()]
             depth, height, width = outputs, -(-height // stride), -(-width // stride)
-        self.layers = nn.Sequential(
-            *layers, nn.Flatten(), nn.Linear(depth * height * width, features_dim), nn.ReLU()
-        )
+        self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(depth * height * width, features_dim), nn.ReLU())
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         return self.layers(observations.contiguous(memory_format=th.channels_last))

@@ -191,7 +191,7 @@ class RainbowPolicy(BasePolicy):
             return super().obs_to_tensor(observation)
         # A batch of boards is megabytes: spare it SB3's copy, and send it to a GPU packed.
         if self.device.type == "cpu":
-            return th.from_numpy(np.require(observation, requirements="CW")), True
+            return th.from_numpy(np.require(observation, requirements=["C", "W"])), True
         return codec.to_torch(codec.encode(observation, len(observation)), self.device), True
 
     def set_training_mode(self, mode: bool) -> None:

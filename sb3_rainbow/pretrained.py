@@ -46,7 +46,11 @@ def import_agent(stem: str | os.PathLike[str], env: VectorEnv | None = None, dev
         env = make_vector_env(settings["env"]["id"], 1, **settings["env"]["kwargs"])
     with th.random.fork_rng(devices=[]):
         model = RainbowDQN(
-            settings["policy"], env, policy_kwargs=settings["policy_kwargs"], device=device, **settings["hyperparameters"]
+            settings["policy"],
+            env,
+            policy_kwargs=settings["policy_kwargs"],
+            device=device,
+            **settings["hyperparameters"],
         )
     with np.load(f"{stem}.npz", allow_pickle=False) as arrays:
         weights = {name: th.from_numpy(arrays[name]) for name in arrays}

@@ -187,7 +187,7 @@ class RainbowDQN(SavableAlgorithm):
     def _update_target(self) -> None:
         online, target = self.policy.q_net, self.policy.q_net_target
         polyak_update(online.parameters(), target.parameters(), self.tau)
-        polyak_update(*(get_parameters_by_name(net, ["running_"]) for net in (online, target)), tau=1.0)
+        polyak_update(get_parameters_by_name(online, ["running_"]), get_parameters_by_name(target, ["running_"]), 1.0)
 
     def _fit_support(self) -> None:
         values = self.policy.values
@@ -204,7 +204,8 @@ class RainbowDQN(SavableAlgorithm):
             extremes = np.array([rewards.min(), rewards.max()])
             if self._vec_normalize_env is not None:
                 extremes = self._vec_normalize_env.normalize_reward(extremes)
-            ends, self._support_fitted = first_ends(*extremes.tolist(), self.v_min, self.v_max), True
+            low, high = extremes.tolist()
+            ends, self._support_fitted = first_ends(low, high, self.v_min, self.v_max), True
         if ends != (reach.v_min, reach.v_max) and None in (self.v_min, self.v_max):
             self.policy.set_support(*ends)
 

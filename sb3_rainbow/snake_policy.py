@@ -89,12 +89,13 @@ class SnakePolicy(RainbowPolicy):
 
     @classmethod
     def default_hyperparameters(cls, n_envs: int, observation_space: spaces.Space) -> dict[str, Any]:
+        _, height, width = _board_shape(observation_space)
         updates_per_step = math.sqrt(n_envs / 128)
         return super().default_hyperparameters(n_envs, observation_space) | {
-            "batch_size": 128 if n_envs < 64 else 256 if n_envs < 1024 else 512,
             "train_freq": max(1, round(1 / updates_per_step)),
             "gradient_steps": max(1, round(updates_per_step)),
-            "gamma": 0.997,
+            # A horizon much longer than the board's area makes circling look as good as eating.
+            "gamma": min(0.999, round(1 - 1.2 / (height * width), 4)),
             "n_steps": 8,
             "target_update_gradient_steps": 20,
             "alpha": 0.2,

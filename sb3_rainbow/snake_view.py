@@ -55,7 +55,7 @@ def _last_lit(plane: np.ndarray) -> int:
     last = np.int16(0)
     for cell in range(len(plane)):
         last = max(last, np.int16(np.int16(cell + 1) * np.int16(plane[cell] != 0)))
-    return last - 1
+    return int(last) - 1
 
 
 @lean_kernel

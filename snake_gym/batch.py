@@ -35,9 +35,7 @@ class GameBatch:
             )
         self.observation_space = spaces.Box(0, 1, self.encode.shape, np.uint8)
         self.action_space: spaces.Discrete = spaces.Discrete(4 if self.rules.absolute_actions else 3)
-        self._games = game.Games(
-            np.zeros((count, config.height, config.width), np.uint8), np.zeros(count, game.SNAKE)
-        )
+        self._games = game.Games(np.zeros((count, config.height, config.width), np.uint8), np.zeros(count, game.SNAKE))
         self._games.snakes["stream"] = np.random.default_rng().bit_generator.random_raw(count)
         self._started = False
 

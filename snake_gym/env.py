@@ -12,7 +12,7 @@ from snake_gym.constants import Outcome
 from snake_gym.snapshots import Snapshot
 from snake_gym.viewer import RENDER_FPS, RENDER_MODES, Viewer
 
-METADATA = {
+METADATA: dict[str, Any] = {
     "render_modes": list(RENDER_MODES),
     "render_fps": RENDER_FPS,
     # Names for info["outcome"], so that tools can report how games end without knowing Snake.

@@ -12,8 +12,9 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 
 from snake_gym.batch import GameBatch
 from snake_gym.compiling import lean_kernel
+from snake_gym.config import whole_number
 from snake_gym.constants import Direction
-from snake_gym.game import Games, direction_of
+from snake_gym.game import Games, direction_of, is_open
 from snake_gym.snapshots import Snapshot
 
 _UP, _RIGHT, _DOWN, _LEFT = (int(direction) for direction in Direction)
@@ -40,39 +41,53 @@ def lane_exits(row: int, column: int) -> tuple[int, int]:
 
 
 @lean_kernel
-def _note_lanes(games: Games, allowed: np.ndarray, absolute: bool) -> None:
-    for game in range(len(allowed)):
+def _price_moves(games: Games, absolute: bool, penalty: float, crash_penalty: float, charges: np.ndarray) -> None:
+    for game in range(len(charges)):
         snake = games.snakes[game]
         exits = lane_exits(snake.head_row, snake.head_column)
-        for action in range(allowed.shape[1]):
+        for action in range(charges.shape[1]):
             direction = direction_of(action, snake.heading, absolute)
-            allowed[game, action] = snake.over or direction == exits[0] or direction == exits[1]
+            strays = direction != exits[0] and direction != exits[1]
+            crashes = not is_open(games.links[game], snake, direction)
+            charges[game, action] = 0.0 if snake.over else penalty * strays + crash_penalty * crashes
 
 
 class LaneShaping(VectorWrapper):
-    """Training-time reward shaping: take ``penalty`` off each move that goes against the lanes.
+    """Training-time reward shaping. Observations, scores and the moves on offer stay as they are.
 
-    It changes rewards alone. Observations, scores and the moves on offer stay as they are.
+    :param penalty: taken off each move that goes against the lanes
+    :param crash_penalty: taken off a move into the wall or the body, on top of the env's ``death_reward``
+    :param phase_in_steps: the penalties grow from nothing over this many transitions. Charged in full from
+        the start, they can teach a new agent to circle on the spot before it has learned to eat.
     """
 
-    def __init__(self, env: VectorEnv, penalty: float = 1.0) -> None:
+    def __init__(
+        self, env: VectorEnv, penalty: float = 1.0, crash_penalty: float = 0.0, phase_in_steps: int = 0
+    ) -> None:
         super().__init__(env)
         require_even_sides(batch_of(env), "Lane shaping")
-        if not 0 <= penalty < np.inf:
-            raise ValueError(f"penalty={penalty!r} is not allowed: use a finite number of at least 0.")
-        self.penalty = penalty
+        for name, value in (("penalty", penalty), ("crash_penalty", crash_penalty)):
+            if not 0 <= value < np.inf:
+                raise ValueError(f"{name}={value!r} is not allowed: use a finite number of at least 0.")
+        self.penalty, self.crash_penalty = penalty, crash_penalty
+        self.phase_in_steps, self._steps = whole_number("phase_in_steps", phase_in_steps, 0), 0
         self.fresh_observations = getattr(env, "fresh_observations", False)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         batch = batch_of(self.env)
-        allowed = np.empty((batch.count, batch.action_space.n), bool)
-        _note_lanes(batch.games, allowed, batch.rules.absolute_actions)
+        charges = np.empty((batch.count, batch.action_space.n))
+        share = self._steps / self.phase_in_steps if self._steps < self.phase_in_steps else 1.0
+        _price_moves(
+            batch.games, batch.rules.absolute_actions, share * self.penalty, share * self.crash_penalty, charges
+        )
         observations, rewards, terminated, truncated, info = self.env.step(actions)
-        strayed = ~allowed[np.arange(batch.count), actions]
-        return observations, rewards - self.penalty * strayed, terminated, truncated, info
+        self._steps += batch.count
+        return observations, rewards - charges[np.arange(batch.count), actions], terminated, truncated, info
 
-    def get_state(self) -> Snapshot:
-        return batch_of(self.env).get_state()
+    def get_state(self) -> tuple[Snapshot, int]:
+        return batch_of(self.env).get_state(), self._steps
 
-    def set_state(self, snapshot: Snapshot) -> None:
+    def set_state(self, state: tuple[Snapshot, int]) -> None:
+        snapshot, steps = state
         batch_of(self.env).set_state(snapshot)
+        self._steps = steps

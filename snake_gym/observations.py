@@ -1,6 +1,7 @@
 """One encoder per observation. Each writes every byte of its output, which may start uninitialised."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import prange
@@ -59,7 +60,7 @@ def in_head_frame(heading: int, down: int, right: int) -> tuple[int, int]:
 @lean_kernel
 def wall_distances(height: int, width: int, row: int, column: int, heading: int) -> tuple[int, int, int, int]:
     """Cells between the head and the wall: ahead, right, behind, left."""
-    room = (np.int64(row), width - 1 - column, height - 1 - row, np.int64(column))
+    room: Any = (np.int64(row), width - 1 - column, height - 1 - row, np.int64(column))
     return room[heading], room[(heading + 1) & 3], room[(heading + 2) & 3], room[(heading + 3) & 3]
 
 
@@ -70,9 +71,7 @@ def _encode_window(cells: np.ndarray, width: int, snake: Snake, radius: int, out
     _fill(blocked, 1)
     _fill(food, 0)
     centre, head = radius * side + radius, snake.head_row * width + snake.head_column
-    ahead, right, behind, left = wall_distances(
-        len(cells) // width, width, snake.head_row, snake.head_column, heading
-    )
+    ahead, right, behind, left = wall_distances(len(cells) // width, width, snake.head_row, snake.head_column, heading)
     ahead_stride = ROW_STEP[heading] * width + COLUMN_STEP[heading]
     right_stride = COLUMN_STEP[heading] * width - ROW_STEP[heading]
     for forward in range(-min(behind, radius), min(ahead, radius) + 1):
@@ -81,9 +80,7 @@ def _encode_window(cells: np.ndarray, width: int, snake: Snake, radius: int, out
             cell = np.uint64(head + forward * ahead_stride + sideways * right_stride)
             blocked[np.uint64(centre - forward * side + sideways)] = cells[cell] != EMPTY
 
-    forward, sideways = in_head_frame(
-        heading, snake.tail_row - snake.head_row, snake.tail_column - snake.head_column
-    )
+    forward, sideways = in_head_frame(heading, snake.tail_row - snake.head_row, snake.tail_column - snake.head_column)
     if max(abs(forward), abs(sideways)) <= radius:
         blocked[centre - forward * side + sideways] = 0
     if snake.food_row != NO_FOOD:
@@ -106,9 +103,7 @@ def _encode_features(links: np.ndarray, snake: Snake, out: np.ndarray) -> None:
 
 
 @lean_kernel
-def _encode(
-    kind: int, radius: int, games: Games, cells: np.ndarray, out: np.ndarray, start: int, stop: int
-) -> None:
+def _encode(kind: int, radius: int, games: Games, cells: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
     width = games.links.shape[2]
     for game in range(start, stop):
         snake = games.snakes[game]

@@ -29,7 +29,7 @@ def _fault_in(links: np.ndarray, snake: Snake) -> str:
         if (row == snake.head_row and column == snake.head_column) != (cells_left == 0):
             return "its body does not lead from the tail to the head"
         if cells_left:
-            direction = np.int64(links[row, column]) - 1
+            direction = int(links[row, column]) - 1
             row, column = row + ROW_STEP[direction], column + COLUMN_STEP[direction]
     if snake.heading != direction or links[row, column] != 1 + direction:
         return "its heading does not continue its neck"

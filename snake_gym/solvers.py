@@ -57,7 +57,7 @@ def _any_open_direction(links: np.ndarray, snake: Snake) -> int:
     for turn in (0, 1, 3):
         if is_open(links, snake, (snake.heading + turn) & 3):
             return (snake.heading + turn) & 3
-    return np.int64(snake.heading)
+    return int(snake.heading)
 
 
 @lean_kernel

@@ -91,14 +91,10 @@ class SnakeVectorEnv(VectorEnv):
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         actions = np.asarray(actions)
         if actions.shape != (self.num_envs,):
-            raise ValueError(
-                f"Got actions of shape {actions.shape}: pass one per game, in shape ({self.num_envs},)."
-            )
+            raise ValueError(f"Got actions of shape {actions.shape}: pass one per game, in shape ({self.num_envs},).")
         if self.autoreset_mode is not AutoresetMode.NEXT_STEP and self.batch.games.snakes["over"].any():
             over = np.flatnonzero(self.batch.games.snakes["over"])
-            raise ResetNeeded(
-                f"Games {over[:8].tolist()} are over: call reset(options={{'reset_mask': ...}}) first."
-            )
+            raise ResetNeeded(f"Games {over[:8].tolist()} are over: call reset(options={{'reset_mask': ...}}) first.")
         rewards, terminated, truncated = self.batch.step(actions)
         endings = {}
         if self.autoreset_mode is AutoresetMode.SAME_STEP:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import torch as th
 
 from sb3_rainbow.envs import make_single_env
 from sb3_rainbow.evaluation import DEFAULT_MAX_STEPS, evaluate, evaluation_env
@@ -19,6 +20,8 @@ from sb3_rainbow.experiments.players import Player
 from sb3_rainbow.experiments.presets import PRESETS, settings_for
 from sb3_rainbow.experiments.progress import training_progress
 from sb3_rainbow.experiments.run_folder import RunFolder
+from sb3_rainbow.experiments.settings import RunSettings
+from sb3_rainbow.experiments.studies.plan import built_in_studies, read_study
 from sb3_rainbow.experiments.training import Interrupted, Run, build_model
 from snake_gym.viewer import Window
 
@@ -87,15 +90,25 @@ def _parser() -> argparse.ArgumentParser:
     watch.add_argument("--seed", type=_count, default=0, metavar="S")
     watch.add_argument("--noise", action="store_true", help="play with the learned noise")
     watch.add_argument("--speed", type=_count, default=60, help="steps a second in the window")
+
+    study = command("study", _study, "train variants on several seeds, and report how they compare")
+    study.add_argument("name", metavar="NAME", help=f"a TOML file, or {', '.join(built_in_studies())}")
+    study.add_argument("--steps", type=_count, metavar="N", help="transitions in each run")
+    study.add_argument("--n-envs", type=_count, metavar="N")
+    study.add_argument("--seeds", type=_count, metavar="K", help="train on seeds 0 to K - 1")
+    study.add_argument("--out", type=Path, metavar="DIR", help="default: studies/NAME")
+    study.add_argument("--set", **assignments, help="a hyperparameter or setting that all variants share")
+    study.add_argument("--workers", type=_count, metavar="N", help="runs at once (default: one for each core)")
+    study.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster: HOST:PORT, or auto")
+    study.add_argument("--cpus-per-run", type=_count, metavar="N", help="threads in each run")
+    study.add_argument("--gpus-per-run", type=float, default=0, metavar="X", help="with --ray; may be a fraction")
     return parser
 
 
 def _new_run_folder(options: argparse.Namespace) -> RunFolder:
     given = {name: getattr(options, name) for name in ("steps", "n_envs", "seed", "checkpoint_every")}
     changes = {name: value for name, value in given.items() if value is not None}
-    settings = settings_for(options.env, options.preset).updated(
-        changes | dict(options.set) | {"env_kwargs": dict(options.env_set)}
-    )
+    settings = settings_for(options.env, options.preset, dict(options.env_set)).updated(changes | dict(options.set))
     if options.out is not None:
         RunFolder.require_unused(options.out)
     build_model(settings, options.device)  # A mistake should leave no folder behind.
@@ -111,6 +124,11 @@ def _train(options: argparse.Namespace) -> int:
                 raise ValueError(f"A resumed run keeps its settings: leave out --{name.replace('_', '-')}.")
         folder = RunFolder(options.resume)
     settings = folder.read_settings()
+    with folder.lock(timeout=0):
+        return _train_in(folder, settings, options)
+
+
+def _train_in(folder: RunFolder, settings: RunSettings, options: argparse.Namespace) -> int:
     if folder.evaluation.exists():
         print(f"{folder.path} is already finished, at step {folder.read_evaluation()['training']['steps']:,}.")
         return 0
@@ -120,7 +138,8 @@ def _train(options: argparse.Namespace) -> int:
             run = Run(folder, report, options.device)
             start = f"Resuming from step {run.model.num_timesteps:,} of" if options.resume else "Training for"
             shaping = f", lane penalty {settings.lane_penalty:g}" if settings.lane_penalty else ""
-            print(f"{start} {settings.steps:,} steps on {settings.env} ({settings.n_envs} envs{shaping}) in {folder.path}", flush=True)
+            where = f"{settings.env} ({settings.n_envs} envs{shaping}) in {folder.path}"
+            print(f"{start} {settings.steps:,} steps on {where}", flush=True)
             run.train()
     except Interrupted:
         print(f"Stopped at step {run.model.num_timesteps:,}, and saved {folder.model}.")
@@ -146,6 +165,17 @@ def _evaluate(options: argparse.Namespace) -> int:
     return 0
 
 
+def _study(options: argparse.Namespace) -> int:
+    from sb3_rainbow.experiments.studies.runner import Resources, run_study  # scipy.stats is slow to import.
+
+    given = {name: getattr(options, name) for name in ("env", "steps", "n_envs")}
+    changes = {name: value for name, value in given.items() if value is not None}
+    study = read_study(options.name, changes | dict(options.set) | {"env_kwargs": dict(options.env_set)}, options.seeds)
+    resources = Resources(options.workers, options.cpus_per_run, options.gpus_per_run, options.device, options.ray)
+    failures = run_study(study, options.out or Path("studies", study.name), resources)
+    return 1 if failures else 0
+
+
 class _CannotDraw(ValueError):
     pass
 
@@ -159,7 +189,8 @@ def _drawable_env(player: Player) -> gym.Env:
 
 def _record(player: Player, path: Path, seed: int, noise: bool) -> float:
     with _drawable_env(player) as env:
-        return pictures.save_gif(env, pictures.play(player.on(env, seed), env, seed, noise), path)
+        score = pictures.save_gif(env, pictures.play(player.on(env, seed), env, seed, noise), path)
+    return score
 
 
 def _watch(options: argparse.Namespace) -> int:
@@ -182,9 +213,18 @@ def _watch(options: argparse.Namespace) -> int:
     return 0
 
 
+def _check_device(device: str) -> None:
+    try:
+        th.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:  # SB3 would quietly fall back to the CPU.
+        raise ValueError(f"--device {device} cannot be used: {error}") from error
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
     try:
+        if options.device != "auto" and not getattr(options, "ray", None):
+            _check_device(options.device)
         return options.run(options)
     except _USER_ERRORS as error:
         print(f"snake-rainbow: error: {error}", file=sys.stderr)

@@ -2,28 +2,40 @@
 
 from typing import Any
 
+import gymnasium as gym
+
 from sb3_rainbow.experiments.settings import RunSettings
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "quick": {"n_envs": 2048, "steps": 16_000_000},
+# Training rewards that teach the snake to keep to lanes. Evaluation always uses the default rules.
+_LANES: dict[str, Any] = {
+    "lane_penalty": 1.0,
+    "crash_penalty": 2.0,
+    "v_min": -4,  # Random play strays so often that a fitted support would waste its atoms below this.
+    "policy_kwargs": {"features_extractor_kwargs": {"radius": 3, "link_radius": 3}},
+    "n_envs": 256,
+    "buffer_size": 1_000_000,
 }
-DEFAULT_SNAKE_PRESET = "quick"
+PRESETS: dict[str, dict[str, Any]] = {
+    "quick": _LANES | {"steps": 8_000_000},
+    "plain": {"n_envs": 2048, "steps": 8_000_000},
+}
 
 
 def is_snake(env_id: str) -> bool:
-    import gymnasium as gym
-
-    spec = gym.registry.get(env_id.rpartition(":")[2])
+    spec = gym.registry.get(str(env_id).rpartition(":")[2])
     return spec is not None and str(spec.entry_point).startswith("snake_gym.")
 
 
-def settings_for(env_id: str | None, preset: str | None = None) -> RunSettings:
+def _default_preset(env_id: str, env_kwargs: dict[str, Any]) -> str | None:
+    """The lanes need even sides, were tuned on the default observation and rewards, and would replace others."""
+    if not is_snake(env_id):
+        return None
+    sides_alone = env_kwargs.keys() <= {"height", "width"}
+    return "quick" if sides_alone and all(side in range(0, 999, 2) for side in env_kwargs.values()) else "plain"
+
+
+def settings_for(env_id: str | None, preset: str | None, env_kwargs: dict[str, Any]) -> RunSettings:
     """A preset's settings on ``env_id``. Snake has a default preset; other envs start from one env."""
-    settings = RunSettings()
-    if preset is None and is_snake(env_id or settings.env):
-        preset = DEFAULT_SNAKE_PRESET
-    if preset is not None:
-        if preset not in PRESETS:
-            raise ValueError(f"preset={preset!r} is unknown: use one of {', '.join(PRESETS)}.")
-        settings = settings.updated(PRESETS[preset])
-    return settings if env_id is None else settings.updated({"env": env_id})
+    preset = preset or _default_preset(env_id or RunSettings.env, env_kwargs)
+    settings = RunSettings().updated(PRESETS[preset] if preset else {})
+    return settings.updated({"env": env_id or settings.env, "env_kwargs": env_kwargs})

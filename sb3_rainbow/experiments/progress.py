@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from sb3_rainbow.experiments.training import ProgressReport
+from sb3_rainbow.experiments.run_callbacks import ProgressReport
 
 _SECONDS_BETWEEN_UPDATES = 0.25
 _SECONDS_BETWEEN_LINES = 15.0
@@ -42,6 +42,8 @@ def training_progress(total: int) -> Iterator[ProgressReport]:
                 bar.update(task, completed=steps, description=status)
                 if not console.is_terminal:
                     left = max(0, total - steps) / speed
-                    print(f"{min(1, steps / total):4.0%}  {status}  {left // 60:.0f}:{int(left % 60):02} left", flush=True)
+                    print(
+                        f"{min(1, steps / total):4.0%}  {status}  {left // 60:.0f}:{int(left % 60):02} left", flush=True
+                    )
 
         yield report

@@ -5,10 +5,12 @@ import io
 import itertools
 import json
 import re
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from filelock import FileLock, Timeout
 from stable_baselines3.common.logger import KVWriter
 
 from sb3_rainbow.experiments.settings import RunSettings
@@ -63,6 +65,18 @@ class RunFolder:
     @property
     def log(self) -> Path:
         return self.path / "progress.csv"
+
+    @property
+    def hyperparameters(self) -> Path:
+        """With the defaults filled in."""
+        return self.path / "hyperparameters.json"
+
+    def lock(self, timeout: float) -> AbstractContextManager[Any]:
+        """Keeps two processes from training in one folder."""
+        try:
+            return FileLock(self.path / ".lock").acquire(timeout)
+        except Timeout:
+            raise FileExistsError(f"Another process is training in {self.path}: stop it first.") from None
 
     @property
     def evaluation(self) -> Path:

@@ -10,8 +10,13 @@ from typing import Any, Self
 
 from sb3_rainbow import checks
 from sb3_rainbow.files import FORMAT_VERSION, check_format_version, write_text
+from sb3_rainbow.hyperparameters import NAMES
 
 _TABLES = ("env_kwargs", "training_env_kwargs", "hyperparameters", "resets")
+_COUNTS = {
+    **dict.fromkeys(("steps", "n_envs", "checkpoint_every", "validation_games", "eval_games"), 1),
+    **dict.fromkeys(("seed", "phase_in_steps", "priming_gradient_steps", "validations"), 0),
+}
 
 
 @dataclass(frozen=True)
@@ -26,20 +31,22 @@ class RunSettings:
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     training_env_kwargs: dict[str, Any] = field(default_factory=dict)  # Never used in evaluation.
     lane_penalty: float = 0.0
+    crash_penalty: float = 0.0
+    phase_in_steps: int = 0
     hyperparameters: dict[str, Any] = field(default_factory=dict)
     peak_learning_rate: float | None = None
     resets: dict[str, Any] = field(default_factory=dict)
+    priming_gradient_steps: int = 0
     checkpoint_every: int = 5_000_000
-    validate_every: int | None = None
+    validations: int = 0
     validation_games: int = 64
     eval_games: int = 256
 
     def __post_init__(self) -> None:
-        for name in ("steps", "n_envs", "checkpoint_every", "validate_every", "validation_games", "eval_games"):
-            if name != "validate_every" or self.validate_every is not None:
-                object.__setattr__(self, name, checks.whole_number(name, getattr(self, name), 1))
-        object.__setattr__(self, "seed", checks.whole_number("seed", self.seed, 0))
-        checks.number("lane_penalty", self.lane_penalty, 0)
+        for name, lowest in _COUNTS.items():
+            object.__setattr__(self, name, checks.whole_number(name, getattr(self, name), lowest))
+        for name in ("lane_penalty", "crash_penalty"):
+            checks.number(name, getattr(self, name), 0)
         if not isinstance(self.env, str):
             raise ValueError(f"env={self.env!r} is not allowed: use an id such as 'CartPole-v1'.")
         if self.peak_learning_rate is not None:
@@ -81,8 +88,6 @@ def _merged(old: Any, new: Any) -> Any:
 
 
 def _refuse_misspelt_field(name: str, fields: Mapping[str, Any]) -> None:
-    from sb3_rainbow.hyperparameters import NAMES
-
     close = difflib.get_close_matches(name, [*fields, *NAMES], n=1, cutoff=0.8)
     if close and close[0] in fields:
         raise ValueError(f"There is no setting {name!r}: did you mean {close[0]!r}?")

@@ -4,28 +4,32 @@ import dataclasses
 import json
 import signal
 import threading
-import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
-from sb3_rainbow import EvaluationCallback, HoldThenDecay, PeriodicResetCallback, RainbowDQN, evaluate
+from sb3_rainbow import HoldThenDecay, RainbowDQN, evaluate
 from sb3_rainbow.envs import innermost, make_vector_env, names_its_outcomes
+from sb3_rainbow.experiments.run_callbacks import (
+    BetweenSteps,
+    ProgressReport,
+    Totals,
+    Tracker,
+    Validation,
+    priming_callback,
+    reset_callback,
+)
 from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, CsvLog, RunFolder
 from sb3_rainbow.experiments.settings import RunSettings
 from sb3_rainbow.files import write_text
 from sb3_rainbow.hyperparameters import NAMES
 from sb3_rainbow.results import Evaluation
 from snake_gym.lanes import LaneShaping
-
-ProgressReport = Callable[[int, float], None]  # Steps so far, and the mean score of recent games.
 
 
 class Interrupted(Exception):
@@ -34,7 +38,8 @@ class Interrupted(Exception):
 
 def make_training_env(settings: RunSettings) -> VectorEnv:
     env = make_vector_env(settings.env, settings.n_envs, **settings.env_kwargs | settings.training_env_kwargs)
-    return LaneShaping(env, settings.lane_penalty) if settings.lane_penalty else env
+    penalties = settings.lane_penalty, settings.crash_penalty
+    return LaneShaping(env, *penalties, settings.phase_in_steps) if any(penalties) else env
 
 
 def _policy_for(env: VectorEnv) -> str:
@@ -54,73 +59,14 @@ def build_model(settings: RunSettings, device: str = "auto") -> RainbowDQN:
     model = RainbowDQN(settings.policy or _policy_for(env), env, seed=settings.seed, device=device, **hyperparameters)
     model.env_recipe = {"id": settings.env, "kwargs": settings.env_kwargs}
     if settings.resets:
-        PeriodicResetCallback(**settings.resets).init_callback(model)
+        reset_callback(model, settings).init_callback(model)
     return model
 
 
-class _Tracker(BaseCallback):
-    """Logs scores and the wall time over all resumes, and reports progress."""
-
-    def __init__(self, report: ProgressReport, window: int) -> None:
-        super().__init__()
-        self._report = report
-        self.scores: deque[float] = deque(maxlen=window)
-        self.record = -np.inf
-        self.seconds = 0.0
-
-    def _on_training_start(self) -> None:
-        self._last_time = time.perf_counter()
-        self._snake = innermost(self.training_env) if names_its_outcomes(self.training_env.unwrapped) else None
-
-    def _on_step(self) -> bool:
-        now = time.perf_counter()
-        self.seconds, self._last_time = self.seconds + now - self._last_time, now
-        ended = [self.locals["infos"][env] for env in np.flatnonzero(self.locals["dones"]).tolist()]
-        scores = [info["score"] if self._snake else info["episode"]["r"] for info in ended]
-        self.scores.extend(scores)
-        if scores or self.n_calls == 1:
-            self.record = max([self.record, *scores])
-            self._mean = sum(self.scores) / len(self.scores) if self.scores else np.nan
-        if self.scores:
-            self.logger.record("rollout/score_mean", self._mean)
-            self.logger.record("rollout/score_record", self.record)
-        if self._snake:
-            self.logger.record("rollout/live_length_mean", float(self._snake.batch.games.snakes["length"].mean()))
-        self.logger.record("time/training_seconds", round(self.seconds, 2))
-        self._report(self.num_timesteps, self._mean)
-        return True
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self._last_time += time.perf_counter() - started
-
-
-class _Validation(EvaluationCallback):
-    """Keeps each result as plain values, and its time out of the training time."""
-
-    tracker: _Tracker
-    summaries: list[dict[str, Any]]
-
-    def evaluate_now(self) -> Evaluation:
-        with self.tracker.paused():
-            result = super().evaluate_now()
-        when = {"steps": self.model.num_timesteps, "seconds": self.tracker.seconds}
-        self.summaries.append(when | result.to_dict())
-        return result
-
-
-class _BetweenSteps(BaseCallback):
-    def __init__(self, action: Callable[[], None]) -> None:
-        super().__init__()
-        self._action = action
-
-    def _on_rollout_start(self) -> None:
-        self._action()
-
-    def _on_step(self) -> bool:
-        return True
+def describe_hyperparameters(model: RainbowDQN) -> dict[str, Any]:
+    """With the defaults filled in, as plain values."""
+    resolved = {name: getattr(model, name) for name in NAMES} | {"policy_kwargs": model.policy.architecture()}
+    return json.loads(json.dumps(resolved, default=repr))
 
 
 class Run:
@@ -129,9 +75,8 @@ class Run:
     def __init__(self, folder: RunFolder, report: ProgressReport, device: str = "auto") -> None:
         self.folder, self.settings = folder, folder.read_settings()
         settings = self.settings
-        self._tracker = _Tracker(report, window=max(100, settings.n_envs))
-        self._validation = _Validation(None, settings.validate_every or 1, settings.validation_games, folder.best_model)
-        self._validation.tracker, self._validation.summaries = self._tracker, []
+        self._tracker = Tracker(report)
+        self._validation = Validation(settings, folder.best_model, self._tracker)
         if folder.checkpoint.exists():
             self._load_checkpoint(device)
         else:
@@ -140,10 +85,9 @@ class Run:
         self._stop_requested = False
 
     def _save_checkpoint(self) -> None:
-        tracker = self._tracker
         extra = {
             "settings": dataclasses.asdict(self.settings),
-            "tracker": (list(tracker.scores), tracker.record, tracker.seconds),
+            "totals": dataclasses.asdict(self._tracker.totals),
             "validation": (self._validation.best_mean, self._validation.summaries),
         }
         self.model.save_checkpoint(self.folder.checkpoint, extra)
@@ -153,10 +97,11 @@ class Run:
         self.model = RainbowDQN.load_checkpoint(self.folder.checkpoint, make_training_env(self.settings), device)
         extra = self.model.checkpoint_extra
         if RunSettings().updated(extra["settings"]) != self.settings:
-            raise ValueError(f"{self.folder.settings_file} has changed since the checkpoint: undo the change to resume.")
+            raise ValueError(
+                f"{self.folder.settings_file} has changed since the checkpoint: undo the change to resume."
+            )
         self.model.env_recipe = {"id": self.settings.env, "kwargs": self.settings.env_kwargs}
-        scores, self._tracker.record, self._tracker.seconds = extra["tracker"]
-        self._tracker.scores.extend(scores)
+        self._tracker.totals = Totals(**extra["totals"])
         self._validation.best_mean, self._validation.summaries = extra["validation"]
 
     def _checkpoint_if_due(self) -> None:
@@ -190,14 +135,15 @@ class Run:
         model, settings, folder = self.model, self.settings, self.folder
         for leftover in folder.path.glob(".*.partial"):  # From a kill in mid-write.
             leftover.unlink()
-        resolved = {name: getattr(model, name) for name in NAMES} | {"policy_kwargs": model.policy.architecture()}
-        write_text(folder.path / "hyperparameters.json", json.dumps(resolved, indent=2, default=repr) + "\n")
+        write_text(folder.hyperparameters, json.dumps(describe_hyperparameters(model), indent=2) + "\n")
         rows = [row for row in folder.read_log() if row[STEPS_COLUMN] <= model.num_timesteps]
-        callbacks: list[BaseCallback] = [self._tracker, _BetweenSteps(self._checkpoint_if_due)]
-        if settings.validate_every:
+        callbacks: list[BaseCallback] = [self._tracker, BetweenSteps(self._checkpoint_if_due)]
+        if settings.validations:
             callbacks.append(self._validation)
         if settings.resets:
-            callbacks.append(PeriodicResetCallback(**settings.resets))
+            callbacks.append(reset_callback(model, settings))
+        if settings.priming_gradient_steps:
+            callbacks.append(priming_callback(model, settings.priming_gradient_steps))
 
         tensorboard = TensorBoardOutputFormat(str(folder.path / "tensorboard"))
         with closing(Logger(str(folder.path), [CsvLog(folder.log, rows), tensorboard])) as logger:
@@ -213,7 +159,7 @@ class Run:
     def finish(self) -> Evaluation:
         """Evaluate the final model under the default rewards and rules, and mark the run as finished."""
         result = evaluate(self.model, n_games=self.settings.eval_games)
-        training = {"steps": self.model.num_timesteps, "seconds": self._tracker.seconds}
+        training = {"steps": self.model.num_timesteps, "seconds": self._tracker.totals.seconds}
         summary = result.to_dict() | {"training": training, "validation": self._validation.summaries}
         write_text(self.folder.evaluation, json.dumps(summary) + "\n")
         self.folder.checkpoint.unlink(missing_ok=True)

@@ -62,15 +62,16 @@ def test_refuses_other_envs():
         SOLVERS["greedy"](gym.make("CartPole-v1"))
 
 
-def test_lane_shaping_charges_only_moves_against_the_lanes():
-    env, plain = LaneShaping(gym.make_vec(ID, 64, actions="absolute"), 0.25), gym.make_vec(ID, 64, actions="absolute")
+def test_lane_shaping_charges_only_strays_and_crashes():
+    env, plain = (gym.make_vec("Snake-20x20-v0", 64, actions="absolute") for _ in range(2))
+    env = LaneShaping(env, 0.25, crash_penalty=2, phase_in_steps=640)
     env.reset(seed=0), plain.reset(seed=0)
-    for actions in np.random.default_rng(0).integers(4, size=(30, 64)):
+    for step, actions in enumerate(np.random.default_rng(0).integers(4, size=(30, 64))):
         state = plain.get_state()
         moves = np.where(actions == (state["heading"] + 2) % 4, state["heading"], actions)
         column_runs = np.where(state["head_column"] % 2, 0, 2)
         row_runs = np.where(state["head_row"] % 2, 1, 3)
         strays = (moves != column_runs) & (moves != row_runs) & ~state["over"]
-        (boards, shaped, *_), (plain_boards, rewards, *_) = env.step(actions), plain.step(actions)
-        np.testing.assert_array_equal(shaped, rewards - 0.25 * strays)
+        (boards, shaped, *_), (plain_boards, rewards, crashed, *_) = env.step(actions), plain.step(actions)
+        np.testing.assert_allclose(shaped, rewards - min(1, step / 10) * (0.25 * strays + 2 * crashed))
         np.testing.assert_array_equal(boards, plain_boards)

@@ -29,6 +29,8 @@ def test_all_64_combinations_train_differently_save_and_load():
     for switches in itertools.product([False, True], repeat=6):
         options = dict(zip(PARTS, switches, strict=True)) | {"n_steps": 3 if switches[-1] else 1}
         model = tiny_model(snakes(), "SnakePolicy", learning_rate=0.03, target_update_gradient_steps=999, **options)
+        with th.no_grad():  # Double Q only shows where the two networks disagree.
+            model.policy.q_net_target.output_layer.weight.neg_()
         before = weights(model)
         values = model.learn(240).q_values(boards)
         assert np.isfinite(values).all() and not np.array_equal(weights(model), before)

@@ -47,7 +47,10 @@ def by_observation(batch):
 @given(st.sampled_from(KINDS), *map(st.integers, (1, 1, 1, 1, 0), (4, 6, 12, 40, 999)))
 def test_samples_match_sb3s_n_step_buffer(kind, n_envs, n_steps, rows, steps, seed):
     options = {"n_envs": n_envs, "n_steps": n_steps, "gamma": 0.9}
-    ours, oracle = make(rows * n_envs, kind, **options), NStepReplayBuffer(rows * n_envs, NUMBER, ACTIONS, "cpu", **options)
+    ours, oracle = (
+        make(rows * n_envs, kind, **options),
+        NStepReplayBuffer(rows * n_envs, NUMBER, ACTIONS, "cpu", **options),
+    )
     rng, obs = np.random.default_rng(seed), np.arange(n_envs)
     np.random.seed(seed)
     for _ in range(steps):

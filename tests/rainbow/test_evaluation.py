@@ -24,7 +24,9 @@ def one_by_one(model, env, seeds):
     for seed in seeds:
         (observation, _), done, total, steps = env.reset(seed=seed), False, 0, 0
         while not done:
-            observation, reward, terminated, truncated, info = env.step(model.predict(observation, deterministic=True)[0])
+            observation, reward, terminated, truncated, info = env.step(
+                model.predict(observation, deterministic=True)[0]
+            )
             done, total, steps = terminated or truncated, total + reward, steps + 1
         yield info.get("score", total), steps
 

@@ -29,7 +29,9 @@ def test_noisy_layer_equals_explicit_weight_matrices(mode):
     th.manual_seed(1)
     draws = factor_noise(4 if mode is Noise.PER_ROW else 1, 8, inputs.device).expand(4, 8)
     expected = [
-        (layer.weight + layer.weight_sigma * th.outer(draw[5:], draw[:5])) @ row + layer.bias + layer.bias_sigma * draw[5:]
+        (layer.weight + layer.weight_sigma * th.outer(draw[5:], draw[:5])) @ row
+        + layer.bias
+        + layer.bias_sigma * draw[5:]
         for row, draw in zip(inputs, draws, strict=True)
     ]
     th.manual_seed(1)

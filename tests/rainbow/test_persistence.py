@@ -153,7 +153,9 @@ def test_wrong_buffers_are_refused_and_the_own_one_kept(tmp_path):
 def test_exported_agent_plays_as_the_original(tmp_path):
     model, boards = tiny_model(snakes(), "SnakePolicy").learn(800), snakes().reset(seed=0)[0]
     export_agent(model, tmp_path / "agent")
-    np.testing.assert_array_equal(import_agent(tmp_path / "agent", device="cpu").q_values(boards), model.q_values(boards))
+    np.testing.assert_array_equal(
+        import_agent(tmp_path / "agent", device="cpu").q_values(boards), model.q_values(boards)
+    )
 
 
 def test_every_format_version_has_a_fixture():

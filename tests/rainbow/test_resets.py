@@ -8,11 +8,11 @@ from toy_envs import tiny_model
 from sb3_rainbow import PeriodicResetCallback
 from sb3_rainbow.resets import reset_networks
 
-SMALL = {"learning_starts": 10, "batch_size": 8, "policy_kwargs": {"net_arch": [8, 8]}, "seed": 0}
+SMALL = {"learning_starts": 10, "batch_size": 8, "seed": 0}
 MODELS = {
     "rainbow": tiny_model,
-    "dqn": lambda: DQN("MlpPolicy", "CartPole-v1", **SMALL),
-    "sac": lambda: SAC("MlpPolicy", "Pendulum-v1", **SMALL),
+    "dqn": lambda: DQN("MlpPolicy", "CartPole-v1", policy_kwargs={"net_arch": [8, 8]}, **SMALL),
+    "sac": lambda: SAC("MlpPolicy", "Pendulum-v1", policy_kwargs={"net_arch": [8, 8]}, **SMALL),
 }
 LAST_LAYERS = {
     "rainbow": {"q_net.layers.5"},

@@ -50,7 +50,9 @@ def test_cartpole_vector_env_gives_only_real_transitions(normalised):
 
     (previous, steps), lengths = rollout(GymnasiumVecEnv(env), 150), []
     for observations, rewards, dones, infos in steps:
-        reached = np.array([info.get("terminal_observation", row) for row, info in zip(observations, infos, strict=True)])
+        reached = np.array(
+            [info.get("terminal_observation", row) for row, info in zip(observations, infos, strict=True)]
+        )
         # Euler's step: the cart moves by its old velocity.
         np.testing.assert_allclose(raw(reached)[:, 0], raw(previous)[:, 0] + 0.02 * raw(previous)[:, 1], atol=1e-5)
         assert (rewards == 1).all() and (abs(raw(observations[dones])) <= 0.0501).all()

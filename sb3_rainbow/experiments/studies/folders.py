@@ -1,0 +1,98 @@
+"""Matching a study with what its folder already holds, so that old results never mix with new settings."""
+
+import dataclasses
+import json
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import torch as th
+from stable_baselines3.common.callbacks import ConvertCallback
+
+from sb3_rainbow.experiments.run_folder import RunFolder
+from sb3_rainbow.experiments.settings import RunSettings
+from sb3_rainbow.experiments.studies.plan import PlannedRun, Study
+from sb3_rainbow.experiments.training import build_model
+from sb3_rainbow.files import FORMAT_VERSION, check_format_version, write_text
+
+_MANIFEST = "study.json"
+_TIMING_SECONDS = 3.0
+
+
+def _differences(old: Any, new: Any, key: str = "") -> list[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        names = dict.fromkeys([*old, *new])
+        return [each for name in names for each in _differences(old.get(name), new.get(name), f"{key}.{name}")]
+    return [] if old == new else [f"{key[1:]} was {old!r} and is now {new!r}"]
+
+
+def _changes_since(folder: RunFolder, run: PlannedRun, study: Study) -> list[str]:
+    planned = json.loads(json.dumps(dataclasses.asdict(run.settings)))
+    changes = _differences(dataclasses.asdict(folder.read_settings()), planned)
+    if not changes and folder.hyperparameters.exists():  # A default may have changed between releases.
+        old = json.loads(folder.hyperparameters.read_bytes())
+        new = study.hyperparameters[run.variant] | {"seed": run.settings.seed}
+        changes = _differences(old, {name: new.get(name) for name in old})
+    return changes
+
+
+def _steps_per_second(settings: RunSettings, threads: int, device: str) -> float:
+    previous_threads, model = th.get_num_threads(), build_model(settings, device)
+    marks: list[tuple[float, int]] = []
+
+    def keep_going(*_: Any) -> bool:
+        if model._n_updates > 2:  # Past the warm-up and the compiling.
+            marks.append((time.perf_counter(), model.num_timesteps))
+        return len(marks) < 2 or marks[-1][0] - marks[0][0] < _TIMING_SECONDS
+
+    th.set_num_threads(threads)
+    try:
+        model.learn(10**12, ConvertCallback(keep_going))
+    finally:
+        th.set_num_threads(previous_threads)
+    return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
+
+
+def claim(study: Study, out: Path, threads: int, device: str) -> list[PlannedRun]:
+    """Make the study's run folders, or check those that are there. Nothing is changed if they do not match."""
+    manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "steps_per_second": {}}
+    if (out / _MANIFEST).exists():
+        manifest = json.loads((out / _MANIFEST).read_bytes())
+        check_format_version(manifest["format_version"], str(out / _MANIFEST))
+    elif out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise FileExistsError(f"{out} is in use, and is not a study folder: choose another --out.")
+
+    if study.equal_wall_time:
+        speeds = manifest["steps_per_second"]  # Kept, so that running again plans the same steps.
+        for name, settings in study.variants.items():
+            if name not in speeds:
+                speeds[name] = _steps_per_second(settings, threads, device)
+        first = next(iter(study.variants))
+        seconds = study.variants[first].steps / speeds[first]
+        scaled = {name: each.updated({"steps": round(seconds * speeds[name])}) for name, each in study.variants.items()}
+        study = dataclasses.replace(study, variants=scaled)
+
+    runs = study.runs(out)
+    for run in runs:
+        if run.folder.settings_file.exists() and (changes := _changes_since(run.folder, run, study)):
+            raise ValueError(
+                f"{run.folder.path} was run with other settings ({'; '.join(changes)}): "
+                "choose another --out, or give the changed variant a new name."
+            )
+    write_text(out / _MANIFEST, json.dumps(manifest, indent=2) + "\n")
+    for run in runs:
+        if not run.folder.settings_file.exists():
+            run.settings.save(run.folder.settings_file)
+        if study.reuse and not run.folder.log.exists():
+            _copy_finished_twin(run, study, out.parent / study.reuse)
+    return runs
+
+
+def _copy_finished_twin(run: PlannedRun, study: Study, source: Path) -> None:
+    for evaluation in sorted(source.glob(f"*/seed-{run.settings.seed}/{run.folder.evaluation.name}")):
+        if not _changes_since(RunFolder(evaluation.parent), run, study):
+            skipped = shutil.ignore_patterns(evaluation.name, ".*")
+            shutil.copytree(evaluation.parent, run.folder.path, ignore=skipped, dirs_exist_ok=True)
+            write_text(run.folder.evaluation, evaluation.read_text())  # Last, since it marks a finished run.
+            return

@@ -1,0 +1,112 @@
+"""Runs on a Ray cluster. Files travel through Ray, so the nodes need no shared disk."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from sb3_rainbow.experiments.run_folder import RunFolder
+from sb3_rainbow.experiments.studies.worker import RunFailed, train_in_subprocess
+from sb3_rainbow.files import atomic_write
+
+try:
+    import ray
+except ImportError as error:
+    raise ValueError('--ray needs Ray: pip install "snake-rainbow[ray]".') from error
+
+_ATTEMPTS = 4
+_POLL_SECONDS = 0.5
+Files = dict[str, bytes]
+
+
+def _changed_files(folder: RunFolder, sent: dict[Path, tuple[int, int]]) -> Files:
+    """In an order that is safe to write in: the log before the checkpoint, and the evaluation last."""
+    # Read in the opposite order, so that no file is older than one that depends on it.
+    last = [folder.evaluation, folder.checkpoint]
+    files = {}
+
+    def read(path: Path) -> None:
+        try:
+            status = path.stat()
+            if sent.get(path) != (status.st_mtime_ns, status.st_size):
+                files[path.relative_to(folder.path).as_posix()] = path.read_bytes()
+                sent[path] = status.st_mtime_ns, status.st_size
+        except FileNotFoundError:
+            pass
+
+    for path in last:
+        read(path)
+    for path in folder.path.rglob("[!.]*"):
+        if path.is_file() and path not in last:
+            read(path)
+    return dict(reversed(files.items()))
+
+
+def _write(folder: RunFolder, files: Files) -> None:
+    for name, content in files.items():
+        with atomic_write(folder.path / name) as file:
+            file.write(content)
+
+
+def _train_on_node(files: Files, threads: int, device: str) -> Iterator[Files | str]:
+    """Yields files as they change, and at the end a text if the run failed."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, failure = RunFolder(Path(scratch)), None
+        sent: dict[Path, tuple[int, int]] = {}
+        _write(folder, files)
+        _changed_files(folder, sent)
+        try:
+            for _ in train_in_subprocess(folder.path, threads, device):
+                if changed := _changed_files(folder, sent):
+                    yield changed
+        except RunFailed as error:
+            failure = str(error)
+        yield _changed_files(folder, sent)
+        if failure:
+            yield failure
+
+
+class RayCluster:
+    def __init__(self, address: str, cpus: int, gpus: float, device: str) -> None:
+        if address.startswith("ray://"):
+            raise ValueError(f"{address} is a Ray Client address: run on a node of the cluster, with HOST:PORT.")
+        ray.init(address, log_to_driver=False)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        if not any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes):
+            print(f"No node has {cpus} CPUs and {gpus:g} GPUs yet: the runs wait until one joins.", flush=True)
+        # Retries are ours, since Ray's would start from the first step again.
+        self._task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=0)(_train_on_node)
+        self._arguments = cpus, device
+
+    def train(self, folder: RunFolder) -> Iterator[None]:
+        """Yields every so often until the run ends. A lost worker's run goes on from its last checkpoint."""
+        with folder.lock(timeout=0):
+            for _ in range(_ATTEMPTS):
+                try:
+                    yield from self._attempt(folder)
+                except ray.exceptions.RayError as error:
+                    cause = str(error).strip().splitlines()[-1]
+                    if not folder.evaluation.exists():
+                        continue
+                folder.checkpoint.unlink(missing_ok=True)
+                return
+        raise RunFailed(f"lost its worker {_ATTEMPTS} times: {cause}")
+
+    def _attempt(self, folder: RunFolder) -> Iterator[None]:
+        stream = self._task.remote(_changed_files(folder, {}), *self._arguments)
+        try:
+            while True:
+                yield
+                if not ray.wait([stream], timeout=_POLL_SECONDS)[0]:
+                    continue
+                if (reference := next(stream, None)) is None:
+                    return
+                message = ray.get(reference)
+                if isinstance(message, str):
+                    raise RunFailed(message)
+                _write(folder, message)
+        except GeneratorExit:
+            ray.cancel(stream)
+            raise
+
+    def close(self) -> None:
+        ray.shutdown()

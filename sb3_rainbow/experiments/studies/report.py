@@ -1,0 +1,165 @@
+"""A study's report.md and results.csv."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sb3_rainbow.experiments.studies import plots
+from sb3_rainbow.experiments.studies.plan import PlannedRun, Study
+from sb3_rainbow.experiments.studies.summaries import (
+    MODES,
+    WINDOWS,
+    RunResult,
+    bootstrap_interval,
+    compare,
+    interquartile_mean,
+)
+from sb3_rainbow.files import write_text
+
+Rows = dict[str, list[dict[str, Any]]]  # Each variant's runs.
+
+
+def _text(value: str) -> str:
+    """Users' words, kept from acting as Markdown."""
+    return re.sub(r"([\\`*_\[\]<>|&#$~])", r"\\\1", " ".join(value.split()))
+
+
+def _number(value: float) -> str:
+    return "-" if np.isnan(value) else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def _table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
+    header = list(header)
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def _column(runs: list[dict[str, Any]], key: str) -> list[float]:
+    return [run[key] for run in runs if not np.isnan(run[key])]
+
+
+def _typical(runs: list[dict[str, Any]], key: str) -> str:
+    values = _column(runs, key)
+    return _number(interquartile_mean(values)) if values else "-"
+
+
+def _with_interval(runs: list[dict[str, Any]], key: str) -> str:
+    interval = bootstrap_interval(_column(runs, key))
+    return _typical(runs, key) + (f" ({_number(interval[0])} to {_number(interval[1])})" if interval else "")
+
+
+def _final_scores(rows: Rows) -> list[str]:
+    header = ["variant", "seeds", *MODES.values(), "best evaluation game", "training record", "gradient norm"]
+    table = [
+        [
+            _text(name),
+            len(runs),
+            *(_with_interval(runs, f"mean_{mode}") for mode in MODES),
+            f"{max(run[f'best_{mode}'] for run in runs for mode in MODES):g}",
+            f"{max(_column(runs, 'training_record'), default=np.nan):g}",
+            _with_interval(runs, "grad_norm_mean"),
+            _typical(runs, "steps").removesuffix(".0"),
+            _typical(runs, "seconds"),
+        ]
+        for name, runs in rows.items()
+    ]
+    return [
+        "## Final scores",
+        "Each run's last model plays the same seeded games. Figures are interquartile means across seeds, with 95% "
+        "bootstrap intervals, which come out too narrow on few seeds. Without noisy layers, noise on means the "
+        "final epsilon.",
+        _table([*header, "steps", "seconds"], table),
+    ]
+
+
+def _comparisons(rows: Rows) -> list[str]:
+    def verdict(first: str, second: str, mode: str) -> str:
+        chance, separated = compare(_column(rows[first], f"mean_{mode}"), _column(rows[second], f"mean_{mode}"))
+        return f"{chance:.2f}, " + (f"**{'A' if chance > 0.5 else 'B'} is better**" if separated else "cannot separate")
+
+    table = [
+        [_text(first), _text(second), *(verdict(first, second, mode) for mode in MODES)]
+        for first, second in itertools.combinations(rows, 2)
+    ]
+    return [
+        "## Does A beat B?",
+        "The probability that a run of A has a higher mean than a run of B. The seeds cannot separate two variants "
+        "unless a two-sided Mann-Whitney test gives p < 0.05, which takes at least four seeds each. Among many "
+        "pairs, about one in twenty equal ones passes by chance.",
+        _table(["A", "B", *MODES.values()], table),
+    ]
+
+
+def _windows(rows: Rows) -> list[str]:
+    numbers = range(1, WINDOWS + 1)
+    return [
+        "## Training windows",
+        "The mean score of all training games that ended in each tenth of a run; interquartile mean across seeds.",
+        _table(
+            ["variant", *(f"to {number / WINDOWS:.0%}" for number in numbers)],
+            ([_text(name), *(_typical(runs, f"window_{i}") for i in numbers)] for name, runs in rows.items()),
+        ),
+    ]
+
+
+def _every_seed(rows: Rows) -> list[str]:
+    keys = [f"{key}_{mode}" for key in ("mean", "lower_quartile", "best") for mode in MODES]
+    table = [
+        [_text(name), run["seed"], *(_number(run[key]) for key in keys)] for name, runs in rows.items() for run in runs
+    ]
+    return ["## Every seed", _table(["variant", "seed", *(key.replace("_", " ") for key in keys)], table)]
+
+
+def _large_evaluations(results: list[RunResult]) -> list[str]:
+    table = [
+        [
+            _text(run.variant),
+            label,
+            f"{games['games']:,}",
+            _number(games["mean"]),
+            " / ".join(map(_number, games["quartiles"])),
+            f"{games['best']:g}",
+            f"{games['near_zero']:.1%}",
+            " ".join(map(_number, games["segment_means"])),
+        ]
+        for run in results
+        if run.large_evaluation
+        for mode, label in MODES.items()
+        for games in [run.large_evaluation[mode]]
+    ]
+    header = ["variant", "mode", "games", "mean", "quartiles", "best", "near zero", "segment means"]
+    return ["## The first seed's final model, at length", _table(header, table)] if table else []
+
+
+def _write_csv(rows: list[dict[str, Any]], path: Path) -> None:
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):  # A spreadsheet would run these as formulas.
+            return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+        return "" if value is None or np.isnan(value) else f"{value:.10g}"
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([rows[0], *(map(cell, row.values()) for row in rows)])
+    write_text(path, text.getvalue())
+
+
+def write_report(study: Study, runs: list[PlannedRun], failures: dict[str, str], out: Path) -> Path:
+    results = [RunResult.read(run, study.large_evaluation) for run in runs if run.folder.evaluation.exists()]
+    groups = {name: own for name in study.variants if (own := [run for run in results if run.variant == name])}
+    rows = {name: [run.row() for run in own] for name, own in groups.items()}
+    envs = ", ".join(dict.fromkeys(run.settings.env for run in runs))
+    parts = [f"# {_text(study.title)}", f"{_text(envs)}: {len(results)} of {len(runs)} runs finished."]
+    if failures:
+        table = _table(["run", "cause"], ((_text(run), _text(cause)) for run, cause in failures.items()))
+        parts += ["## Failed runs", "These are left out of every figure below.", table]
+    if results:
+        _write_csv([row for own in rows.values() for row in own], out / "results.csv")
+        parts += _final_scores(rows) + _large_evaluations(results) + ["## Plots"]
+        parts += [f"{caption}.\n\n![{caption}]({file})" for file, caption in plots.draw_all(groups, out).items()]
+        parts += _windows(rows) + (_comparisons(rows) if len(rows) > 1 else []) + _every_seed(rows)
+    write_text(out / "report.md", "\n\n".join(parts) + "\n")
+    return out / "report.md"
