@@ -1,0 +1,1 @@
+"""Speed and memory, beside peers and physical limits. See docs/performance.md."""

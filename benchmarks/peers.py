@@ -1,0 +1,119 @@
+"""Each peer's side of a benchmark. Run in that peer's own environment: python -m benchmarks.peers FUNCTION."""
+
+import itertools
+import sys
+
+import numpy as np
+
+from benchmarks.timing import calls_per_second
+
+GAMES = 2048
+
+
+def _actions(count: int) -> "itertools.cycle[np.ndarray]":
+    return itertools.cycle(np.random.default_rng(0).integers(count, size=(64, GAMES), dtype=np.int32))
+
+
+def jumanji_steps() -> float:
+    """The faster of its two ways to batch with automatic resets."""
+    import jax
+    from jumanji.environments import Snake
+    from jumanji.wrappers import AutoResetWrapper, VmapAutoResetWrapper, VmapWrapper
+
+    def measure(env) -> float:
+        step, actions = jax.jit(env.step), _actions(4)
+        state, _ = jax.jit(env.reset)(jax.random.split(jax.random.PRNGKey(0), GAMES))
+
+        def call() -> None:
+            nonlocal state
+            state, timestep = step(state, next(actions))
+            jax.block_until_ready(timestep)
+
+        return GAMES * calls_per_second(call)
+
+    return max(measure(VmapWrapper(AutoResetWrapper(Snake(20, 20)))), measure(VmapAutoResetWrapper(Snake(20, 20))))
+
+
+def envpool_steps() -> float:
+    import envpool
+
+    env, actions = envpool.make_gymnasium("Snake-v1", num_envs=GAMES), _actions(4)
+    env.reset()
+    return GAMES * calls_per_second(lambda: env.step(next(actions)))
+
+
+def gymnasium_snake_game_steps() -> float:
+    import gymnasium as gym
+    from gymnasium_snake_game import SnakeEnv
+
+    env = gym.vector.SyncVectorEnv([lambda: SnakeEnv(width=20, height=20)] * GAMES)
+    actions = _actions(env.single_action_space.n)
+    env.reset()
+    return GAMES * calls_per_second(lambda: env.step(next(actions)))
+
+
+def cpprb_cycles() -> float:
+    from cpprb import PrioritizedReplayBuffer
+
+    fields = {"obs": {"shape": (5, 20, 20), "dtype": np.uint8}, "act": {}, "rew": {}, "done": {}}
+    buffer, rng = PrioritizedReplayBuffer(1_000_000, fields, next_of="obs"), np.random.default_rng(0)
+    boards, zeros = rng.integers(2, size=(GAMES, 5, 20, 20), dtype=np.uint8), np.zeros(GAMES)
+    priorities = rng.random(512) + 0.01
+
+    def add() -> None:
+        buffer.add(obs=boards, next_obs=boards, act=zeros, rew=zeros, done=zeros)
+
+    def cycle() -> None:
+        add()
+        buffer.update_priorities(buffer.sample(512)["indexes"], priorities)
+
+    for _ in range(1_000_000 // GAMES + 1):
+        add()
+    return calls_per_second(cycle)
+
+
+def _tianshou_rainbow():
+    import gymnasium as gym
+    from tianshou.algorithm import RainbowDQN
+    from tianshou.algorithm.modelfree.c51 import C51Policy
+    from tianshou.algorithm.optim import AdamOptimizerFactory
+    from tianshou.data import Collector, PrioritizedVectorReplayBuffer
+    from tianshou.env import DummyVectorEnv
+    from tianshou.utils.net.common import Net
+    from tianshou.utils.net.discrete import NoisyLinear
+
+    heads = ({"linear_layer": NoisyLinear}, {"linear_layer": NoisyLinear})
+    network = Net(
+        state_shape=4, action_shape=2, hidden_sizes=[256, 256], softmax=True, num_atoms=51, dueling_param=heads
+    )
+    policy = C51Policy(model=network, action_space=gym.spaces.Discrete(2), v_min=0, v_max=100)
+    algorithm = RainbowDQN(
+        policy=policy, optim=AdamOptimizerFactory(lr=1e-3), n_step_return_horizon=3, target_update_freq=50
+    )
+    buffer = PrioritizedVectorReplayBuffer(256_000, 256, alpha=0.5, beta=0.4)
+    collector = Collector(algorithm, DummyVectorEnv([lambda: gym.make("CartPole-v1")] * 256), buffer)
+    collector.reset()
+    collector.collect(n_step=2560)
+    return algorithm, collector, buffer
+
+
+def tianshou_updates(collecting: bool = False) -> float:
+    from tianshou.utils.torch_utils import policy_within_training_step
+
+    algorithm, collector, buffer = _tianshou_rainbow()
+
+    def call() -> None:
+        if collecting:
+            collector.collect(n_step=256)
+        algorithm.update(buffer, 256)
+
+    with policy_within_training_step(algorithm.policy):
+        return calls_per_second(call)
+
+
+def tianshou_loop() -> float:
+    return tianshou_updates(collecting=True)
+
+
+if __name__ == "__main__":
+    print(globals()[sys.argv[1]]())
