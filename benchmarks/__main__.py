@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.processes import ROOT
 
-NAMES = ("env", "replay", "learner", "breakdown", "time_to_score", "solvers", "gpu")
+NAMES = ("env", "replay", "learner", "breakdown", "time_to_score", "solvers", "classic_control", "gpu")
 
 
 def main() -> None:

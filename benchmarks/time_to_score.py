@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
-TARGET, LIMIT_SECONDS, CHECK_SECONDS = 73, 150, 10
+TARGET, LIMIT_SECONDS, CHECK_SECONDS = 73, 120, 10
 
 
 def _build(name: str) -> tuple[Any, int]:
@@ -21,7 +21,7 @@ def _build(name: str) -> tuple[Any, int]:
     from sb3_rainbow.experiments.training import build_model
 
     if name == "RainbowDQN, quick preset":
-        settings = settings_for(None, "quick", {})
+        settings = settings_for("quick", {})
         return build_model(settings, "cpu"), settings.steps
     env = gym.make_vec("Snake-20x20-v0", 2048)
     if name == "RainbowDQN":
@@ -32,12 +32,12 @@ def _build(name: str) -> tuple[Any, int]:
     shared = {"learning_rate": HoldThenDecay(1e-3), "gamma": 0.99, "seed": 1_000_000, "device": "cpu"}
     if name == "PPO":
         options = {"n_steps": 32, "batch_size": 2048, "n_epochs": 3, "policy_kwargs": network}
-        return PPO("MlpPolicy", GymnasiumVecEnv(env), **options, **shared), 5_000_000
+        return PPO("MlpPolicy", GymnasiumVecEnv(env), **options, **shared), 4_000_000
     shared |= {"buffer_size": 1_000_000, "learning_starts": 20_480, "batch_size": 512, "n_steps": 8, "train_freq": 1}
     shared |= {"gradient_steps": 4, "target_update_interval": 5 * 2048, "exploration_final_eps": 0.001}
     if name == "DQN":
-        return DQN("MlpPolicy", GymnasiumVecEnv(env), policy_kwargs=network, **shared), 8_000_000
-    return QRDQN("MlpPolicy", GymnasiumVecEnv(env), policy_kwargs=network | {"n_quantiles": 16}, **shared), 5_000_000
+        return DQN("MlpPolicy", GymnasiumVecEnv(env), policy_kwargs=network, **shared), 5_000_000
+    return QRDQN("MlpPolicy", GymnasiumVecEnv(env), policy_kwargs=network | {"n_quantiles": 16}, **shared), 4_000_000
 
 
 def _race(name: str, started: float, cache: str) -> dict[str, Any]:

@@ -105,10 +105,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _changes(options: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """The settings that the command line gives."""
+    given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+    return given | dict(options.set) | {f"env_kwargs.{key}": value for key, value in options.env_set}
+
+
 def _new_run_folder(options: argparse.Namespace) -> RunFolder:
-    given = {name: getattr(options, name) for name in ("steps", "n_envs", "seed", "checkpoint_every")}
-    changes = {name: value for name, value in given.items() if value is not None}
-    settings = settings_for(options.env, options.preset, dict(options.env_set)).updated(changes | dict(options.set))
+    settings = settings_for(options.preset, _changes(options, "env", "steps", "n_envs", "seed", "checkpoint_every"))
     if options.out is not None:
         RunFolder.require_unused(options.out)
     build_model(settings, options.device)  # A mistake should leave no folder behind.
@@ -168,9 +172,7 @@ def _evaluate(options: argparse.Namespace) -> int:
 def _study(options: argparse.Namespace) -> int:
     from sb3_rainbow.experiments.studies.runner import Resources, run_study  # scipy.stats is slow to import.
 
-    given = {name: getattr(options, name) for name in ("env", "steps", "n_envs")}
-    changes = {name: value for name, value in given.items() if value is not None}
-    study = read_study(options.name, changes | dict(options.set) | {"env_kwargs": dict(options.env_set)}, options.seeds)
+    study = read_study(options.name, _changes(options, "env", "steps", "n_envs"), options.seeds)
     resources = Resources(options.workers, options.cpus_per_run, options.gpus_per_run, options.device, options.ray)
     failures = run_study(study, options.out or Path("studies", study.name), resources)
     return 1 if failures else 0

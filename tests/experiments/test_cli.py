@@ -107,15 +107,17 @@ def test_mistakes_are_named_and_leave_nothing_behind(arguments, message, tmp_pat
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_presets_build_and_are_evaluated_on_the_default_rules(preset):
-    settings = settings_for(None, preset, {})
+    settings = settings_for(preset, {})
     assert build_model(settings.updated({"buffer_size": 10_000}), "cpu").env_recipe == {
         "id": settings.env,
         "kwargs": {},
     }
 
 
-def test_default_preset_trains_on_a_board_with_an_odd_side():
-    assert main(["train", *SMALL, "--steps", "160", "--env-set", "width=7"]) == 0
+@pytest.mark.parametrize("change", ["env_kwargs.width=7", "env_kwargs.observation=window", "policy=CnnPolicy"])
+def test_default_preset_gives_way_where_lanes_do_not_fit(change, capsys):
+    assert main(["train", *SMALL, "--steps", "160", "--set", change]) == 0
+    assert "lane penalty" not in capsys.readouterr().out
 
 
 def test_watch_a_solver_and_the_pretrained_agent(capsys):

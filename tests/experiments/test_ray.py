@@ -17,7 +17,7 @@ seeds = 2
 [settings]
 env = "Snake-6x6-v0"
 n_envs = 16
-steps = 24000
+steps = 16000
 checkpoint_every = 1600
 eval_games = 4
 validations = 0

@@ -67,11 +67,13 @@ def test_a_study_survives_a_failure_repeats_nothing_and_mixes_nothing(capsys):
     assert "| again | noise on | 20 |" in Path("studies/next/report.md").read_text()
 
     plain.hyperparameters.write_text(json.dumps(json.loads(plain.hyperparameters.read_text()) | {"n_steps": 99}))
-    assert main(["study", name]) == 2 and "n_steps was 99" in capsys.readouterr().err
+    assert main(["study", name, "--seeds", "4"]) == 2 and "n_steps was 99" in capsys.readouterr().err
+    assert main(["study", written(f"seeds = [3]\n{SETTINGS}[variants.plain]")]) == 0
 
 
 def test_a_stopped_study_resumes_from_its_checkpoints():
-    arguments = "study", written(f"seeds = 1\n{SETTINGS}checkpoint_every = 800\n[variants.a]"), "--steps", "24k"
+    arguments = "study", written(f"seeds = 1\n{SETTINGS}checkpoint_every = 800\n[variants.a]"), "--steps", "12k"
+    arguments += "--cpus-per-run", "1"
     process, folder = start(*arguments), RunFolder(Path("studies/mine/a/seed-0"))
     wait_until(folder.checkpoint.exists, process)
     process.send_signal(signal.SIGINT)

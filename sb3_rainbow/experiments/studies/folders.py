@@ -27,10 +27,10 @@ def _differences(old: Any, new: Any, key: str = "") -> list[str]:
     return [] if old == new else [f"{key[1:]} was {old!r} and is now {new!r}"]
 
 
-def _changes_since(folder: RunFolder, run: PlannedRun, study: Study) -> list[str]:
+def _changes_since(folder: RunFolder, run: PlannedRun, study: Study, defaults_too: bool = True) -> list[str]:
     planned = json.loads(json.dumps(dataclasses.asdict(run.settings)))
     changes = _differences(dataclasses.asdict(folder.read_settings()), planned)
-    if not changes and folder.hyperparameters.exists():  # A default may have changed between releases.
+    if defaults_too and not changes and folder.hyperparameters.exists():  # A default may have changed between releases.
         old = json.loads(folder.hyperparameters.read_bytes())
         new = study.hyperparameters[run.variant] | {"seed": run.settings.seed}
         changes = _differences(old, {name: new.get(name) for name in old})
@@ -74,8 +74,10 @@ def claim(study: Study, out: Path, threads: int, device: str) -> list[PlannedRun
         study = dataclasses.replace(study, variants=scaled)
 
     runs = study.runs(out)
+    # A finished study has nothing to mix, so it stays open to a release with other defaults.
+    will_train = not all(run.folder.evaluation.exists() for run in runs)
     for run in runs:
-        if run.folder.settings_file.exists() and (changes := _changes_since(run.folder, run, study)):
+        if run.folder.settings_file.exists() and (changes := _changes_since(run.folder, run, study, will_train)):
             raise ValueError(
                 f"{run.folder.path} was run with other settings ({'; '.join(changes)}): "
                 "choose another --out, or give the changed variant a new name."
