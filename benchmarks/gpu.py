@@ -29,8 +29,8 @@ def measure() -> dict[str, object]:
         pacing = {"batch_size": 512, "gradient_steps": 4}
         results |= {
             f"{policy}, the host's CPU": _rates(policy, "cpu", **pacing),
-            f"{policy}, cuda_graph=False": _rates(policy, "cuda", cuda_graph=False, **pacing),
+            f"{policy}, cuda_graph=True": _rates(policy, "cuda", cuda_graph=True, **pacing),
             f"{policy}": _rates(policy, "cuda", **pacing),
-            f"{policy}, TF32 products": _rates(policy, "cuda", "tf32", **pacing),
+            f"{policy}, cuda_graph=True, TF32": _rates(policy, "cuda", "tf32", cuda_graph=True, **pacing),
         }
     return results

@@ -4,14 +4,15 @@ import multiprocessing
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 TARGET, LIMIT_SECONDS, CHECK_SECONDS = 73, 120, 10
 
 
-def _build(name: str) -> tuple[Any, int]:
-    """A model, and a budget that takes about the time limit, over which its schedules run."""
+def _build(name: str, elapsed: Callable[[], float]) -> tuple[Any, int]:
+    """A model, and its budget in steps."""
     import gymnasium as gym
     from sb3_contrib import QRDQN
     from stable_baselines3 import DQN, PPO
@@ -27,24 +28,29 @@ def _build(name: str) -> tuple[Any, int]:
     if name == "RainbowDQN":
         return RainbowDQN("SnakePolicy", env, seed=0, device="cpu"), 8_000_000
 
-    # SB3's defaults are meant for one env, so the peers get Rainbow's view, layers, discount and pacing.
-    network = {"features_extractor_class": SnakeExtractor, "net_arch": [128, 128]}
-    shared = {"learning_rate": HoldThenDecay(1e-3), "gamma": 0.99, "seed": 1_000_000, "device": "cpu"}
+    # SB3's defaults are meant for one env, so the peers get Rainbow's view, layers and pacing. Their
+    # learning rate decays by the clock, so that each is at its best when the time is up.
+    def rate(_: float) -> float:
+        return HoldThenDecay(1e-3)(1 - elapsed() / LIMIT_SECONDS)
+
+    network, budget = {"features_extractor_class": SnakeExtractor, "net_arch": [128, 128]}, 100_000_000
+    shared = {"learning_rate": rate, "seed": 2_000_000, "device": "cpu"}
     if name == "PPO":
         options = {"n_steps": 32, "batch_size": 2048, "n_epochs": 3, "policy_kwargs": network}
-        return PPO("MlpPolicy", GymnasiumVecEnv(env), **options, **shared), 4_000_000
-    shared |= {"buffer_size": 1_000_000, "learning_starts": 20_480, "batch_size": 512, "n_steps": 8, "train_freq": 1}
-    shared |= {"gradient_steps": 4, "target_update_interval": 5 * 2048, "exploration_final_eps": 0.001}
+        return PPO("MlpPolicy", GymnasiumVecEnv(env), **options, **shared), budget
+    shared |= {"buffer_size": 1_000_000, "learning_starts": 20_480, "batch_size": 512, "gamma": 0.997, "n_steps": 8}
+    shared |= {"train_freq": 1, "gradient_steps": 4, "target_update_interval": 5 * 2048}
+    shared |= {"exploration_fraction": 300_000 / budget, "exploration_final_eps": 0.001}
     if name == "DQN":
-        return DQN("MlpPolicy", GymnasiumVecEnv(env), policy_kwargs=network, **shared), 5_000_000
-    return QRDQN("MlpPolicy", GymnasiumVecEnv(env), policy_kwargs=network | {"n_quantiles": 16}, **shared), 4_000_000
+        return DQN("MlpPolicy", GymnasiumVecEnv(env), policy_kwargs=network, **shared), budget
+    return QRDQN("MlpPolicy", GymnasiumVecEnv(env), policy_kwargs=network | {"n_quantiles": 16}, **shared), budget
 
 
 def _race(name: str, started: float, cache: str) -> dict[str, Any]:
     os.environ["NUMBA_CACHE_DIR"] = cache  # Empty, so that compiling counts.
     from sb3_rainbow import evaluate
 
-    model, budget = _build(name)
+    model, budget = _build(name, lambda: time.time() - started)
     curve: list[tuple[float, int, float]] = []
 
     def check() -> None:
@@ -60,8 +66,6 @@ def _race(name: str, started: float, cache: str) -> dict[str, Any]:
         return not curve or (curve[-1][2] < TARGET and curve[-1][0] < LIMIT_SECONDS)
 
     model.learn(budget, keep_going)
-    if model.num_timesteps >= budget:
-        check()
     return {"seconds": curve[-1][0] if curve[-1][2] >= TARGET else "not reached", "seconds_steps_mean": curve}
 
 

@@ -55,7 +55,7 @@ class RainbowDQN(SavableAlgorithm):
     :param beta_initial: where the importance weights' exponent starts, on its way to 1
     :param beta_anneal_steps: gradient steps until beta is 1; by default, as many as the run will make
     :param planned_timesteps: the whole budget in transitions, when it is spent over several ``learn()`` calls
-    :param cuda_graph: on a GPU, replay each update as a CUDA graph
+    :param cuda_graph: on a GPU, replay each update as a CUDA graph (experimental)
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -104,7 +104,7 @@ class RainbowDQN(SavableAlgorithm):
         verbose: int = 0,
         seed: int | None = None,
         device: th.device | str = "auto",
-        cuda_graph: bool = True,
+        cuda_graph: bool = False,
         _init_setup_model: bool = True,
         **unknown: Any,
     ) -> None:
@@ -179,7 +179,7 @@ class RainbowDQN(SavableAlgorithm):
 
         policy.optimizer.zero_grad()
         loss.backward()
-        norm = th.nn.utils.clip_grad_norm_(policy.optimizer.param_groups[0]["params"], self.max_grad_norm, foreach=True)
+        norm = th.nn.utils.clip_grad_norm_(policy.optimizer.param_groups[0]["params"], self.max_grad_norm)
         policy.optimizer.step()
         self._diagnostics.note_update(loss, norm)
         return priorities

@@ -43,13 +43,13 @@ def test_graph_replays_give_the_eager_result(distributional):
 
 
 def test_graph_replays_draw_fresh_noise():
-    model = tiny_model(snakes(), "SnakePolicy", device="cuda", learning_rate=0).learn(400)
+    model = tiny_model(snakes(), "SnakePolicy", device="cuda", cuda_graph=True, learning_rate=0).learn(400)
     batch = model.replay_buffer.sample(16)
     assert not th.equal(model._graphed_update(batch).clone(), model._graphed_update(batch))
 
 
 def test_an_update_never_waits_for_the_card():
-    model = tiny_model(snakes(), "SnakePolicy", device="cuda", cuda_graph=False).learn(200)
+    model = tiny_model(snakes(), "SnakePolicy", device="cuda").learn(200)
     batch = model.replay_buffer.sample(16)
     th.cuda.set_sync_debug_mode("warn")
     try:
@@ -67,7 +67,7 @@ def test_an_update_never_waits_for_the_card():
     ("make_env", "policy"), [(snakes, "SnakePolicy"), (snakes, "CnnPolicy"), (lambda: "FrozenLake-v1", "MlpPolicy")]
 )
 def test_files_move_between_devices(make_env, policy, tmp_path):
-    model = tiny_model(make_env(), policy, device="cuda", planned_timesteps=900).learn(300)
+    model = tiny_model(make_env(), policy, device="cuda", cuda_graph=True, planned_timesteps=900).learn(300)
     for device in ("cpu", "cuda"):
         model.save_checkpoint(tmp_path / "checkpoint")
         before, model = weights(model), RainbowDQN.load_checkpoint(tmp_path / "checkpoint", make_env(), device)

@@ -10,6 +10,7 @@ from toy_envs import snakes, tiny_model
 
 from sb3_rainbow import SnakeExtractor, SnakePolicy
 from sb3_rainbow.acceleration import fast_cpu_matmul
+from sb3_rainbow.diagnostics import Diagnostics
 from sb3_rainbow.networks import combine_dueling_streams
 from sb3_rainbow.noisy import Noise, NoisyLinear, factor_noise
 from snake_gym.solvers import SOLVERS
@@ -114,3 +115,15 @@ def test_policy_saves_alone(tmp_path):
     model, boards = tiny_model(snakes(), "SnakePolicy").learn(400), th.from_numpy(snakes().reset()[0])
     model.policy.save(tmp_path / "policy")
     assert th.equal(SnakePolicy.load(tmp_path / "policy", "cpu")(boards), model.policy(boards))
+
+
+@pytest.mark.parametrize("distributional", [True, False])
+@pytest.mark.parametrize("policy", ["SnakePolicy", "CnnPolicy"])
+def test_acting_and_updating_stay_on_the_device(policy, distributional):
+    # Meta tensors hold no values, so this fails on any read-back or stray CPU tensor, with no card needed.
+    model, meta = tiny_model(snakes(actions="absolute"), policy, distributional=distributional), th.device("meta")
+    model.learn(24).policy.to(meta)
+    model.replay_buffer.device, model._diagnostics = meta, Diagnostics(meta)
+    model.policy.optimizer = th.optim.Adam(model.policy.q_net.parameters())
+    assert model._update(model.replay_buffer.sample(16)).device == meta
+    assert model.policy._predict(model.policy.obs_to_tensor(model._last_obs)[0], deterministic=False).device == meta
