@@ -8,6 +8,7 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
 from snake_gym import game
+from snake_gym.compiling import threads_for
 from snake_gym.config import SnakeConfig, whole_number
 from snake_gym.observations import Encoder
 from snake_gym.positions import Position, parse_position, read_position
@@ -100,13 +101,20 @@ class GameBatch:
                 f"Actions must be integers from 0 to {self.action_space.n - 1}, but got {actions.dtype} "
                 f"values such as {actions[:3].tolist()}: convert whole numbers with .astype(int)."
             )
-        results = np.empty(self.count), np.empty(self.count, bool), np.empty(self.count, bool)
-        wrong = game.step_games(games, self.rules, np.ascontiguousarray(actions, np.int64), *results)
+        moves = np.ascontiguousarray(actions, np.int64)
+        wrong = game.first_out_of_range(moves, self.action_space.n)
         if wrong >= 0:
             raise ValueError(
                 f"Action {actions[wrong]} (game {wrong}) is out of range: {self.config.actions} actions "
                 f"go from 0 to {self.action_space.n - 1}."
             )
+        results = np.empty(self.count), np.empty(self.count, bool), np.empty(self.count, bool)
+        # Shared out as the encoder will share them, so that each game stays in one core's cache.
+        threads = min(self.count, threads_for(self.count * self.encode.nbytes))
+        if threads > 1:
+            game.step_games_in_threads(*games, self.rules, moves, *results, threads)
+        else:
+            game.step_games(games, self.rules, moves, *results)
         return results
 
     def observe(self, indices: np.ndarray | None = None) -> np.ndarray:

@@ -6,8 +6,9 @@ numba checks no bounds, so these trust their arguments: :mod:`snake_gym.batch` v
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import prange
 
-from snake_gym.compiling import lean_kernel
+from snake_gym.compiling import lean_kernel, threaded_kernel
 from snake_gym.constants import COLUMN_STEP, ROW_STEP, START_LENGTH, Outcome
 
 EMPTY = 0
@@ -206,22 +207,19 @@ def _move(links: np.ndarray, snake: Snake, direction: int, rules: Rules) -> floa
 
 
 @lean_kernel
-def step_games(
-    games: Games,
-    rules: Rules,
-    actions: np.ndarray,
-    rewards: np.ndarray,
-    terminated: np.ndarray,
-    truncated: np.ndarray,
-) -> int:
-    """Advance every game. One that is over spends the step on its reset.
-
-    :return: the first game whose action is out of range, with nothing changed; otherwise -1.
-    """
-    action_count = 4 if rules.absolute_actions else 3
+def first_out_of_range(actions: np.ndarray, action_count: int) -> int:
+    """The first game whose action does not exist, or -1."""
     for game in range(len(actions)):
         if not 0 <= actions[game] < action_count:
             return game
+    return -1
+
+
+@lean_kernel
+def step_games(
+    games: Games, rules: Rules, actions: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, truncated: np.ndarray
+) -> None:
+    """Advance every game. One that is over spends the step on its reset."""
     for game in range(len(actions)):
         links, snake = games.links[game], games.snakes[game]
         if snake.over:
@@ -235,7 +233,25 @@ def step_games(
         terminated[game] = snake.outcome != PLAYING and not timed_out
         truncated[game] = timed_out or 0 < rules.max_episode_steps <= snake.steps
         snake.over = terminated[game] or truncated[game]
-    return -1
+
+
+@threaded_kernel
+def step_games_in_threads(
+    links: np.ndarray,
+    snakes: np.ndarray,
+    rules: Rules,
+    actions: np.ndarray,
+    rewards: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    threads: int,
+) -> None:
+    for part in prange(threads):
+        start, stop = len(actions) * np.int64(part) // threads, len(actions) * np.int64(part + 1) // threads
+        games = Games(links[start:stop], snakes[start:stop])
+        step_games(
+            games, rules, actions[start:stop], rewards[start:stop], terminated[start:stop], truncated[start:stop]
+        )
 
 
 @lean_kernel
