@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import io
 import json
 import shlex
 import sys
@@ -224,6 +225,8 @@ def _check_device(device: str) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot encode the histogram's bars.
     try:
         if options.device != "auto" and not getattr(options, "ray", None):
             _check_device(options.device)

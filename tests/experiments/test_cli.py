@@ -1,3 +1,4 @@
+import io
 import json
 import signal
 
@@ -118,6 +119,12 @@ def test_presets_build_and_are_evaluated_on_the_default_rules(preset):
 def test_default_preset_gives_way_where_lanes_do_not_fit(change, capsys):
     assert main(["train", *SMALL, "--steps", "160", "--set", change]) == 0
     assert "lane penalty" not in capsys.readouterr().out
+
+
+def test_output_survives_a_narrow_encoding(monkeypatch):
+    pipe = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    monkeypatch.setattr("sys.stdout", pipe)
+    assert main(["evaluate", "greedy", "--games", "4"]) == 0 and b"win rate" in pipe.buffer.getvalue()
 
 
 def test_watch_a_solver_and_the_pretrained_agent(capsys):

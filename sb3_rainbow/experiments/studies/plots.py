@@ -52,6 +52,7 @@ def _diagnostics(groups: Groups) -> Figure:
 def _final_scores(groups: Groups) -> Figure:
     figure = Figure(figsize=(10, 1.4 + 0.35 * len(groups)), layout="constrained")
     for axes, (mode, label) in zip(figure.subplots(1, 2, sharex=True, sharey=True), MODES.items(), strict=True):
+        axes.use_sticky_edges = False
         for row, runs in enumerate(groups.values()):
             means = [run.evaluation[mode]["mean"] for run in runs]
             if interval := bootstrap_interval(means):
@@ -60,7 +61,6 @@ def _final_scores(groups: Groups) -> Figure:
             axes.plot(means, [row] * len(means), ".", color="black", markersize=4)
         axes.set(xlabel=f"evaluation mean, {label}", ylim=(len(groups) - 0.5, -0.5))
         axes.set_yticks(range(len(groups)), list(groups))
-        axes.use_sticky_edges = False
         axes.grid(axis="x", alpha=0.3)
     return figure
 
