@@ -1,7 +1,6 @@
 """The callbacks that a run attaches to its model."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -41,7 +40,7 @@ class Tracker(BaseCallback):
     def _on_training_start(self) -> None:
         self._last_time = time.perf_counter()
         self._snake = innermost(self.training_env) if names_its_outcomes(self.training_env.unwrapped) else None
-        self._recent = deque(self.totals.recent_scores, maxlen=max(100, self.training_env.num_envs))
+        self._window = max(100, self.training_env.num_envs)
 
     def _on_step(self) -> bool:
         now, totals, record = time.perf_counter(), self.totals, self.logger.record
@@ -49,8 +48,8 @@ class Tracker(BaseCallback):
         ended = [self.locals["infos"][env] for env in np.flatnonzero(self.locals["dones"]).tolist()]
         scores = [info["score"] if self._snake else info["episode"]["r"] for info in ended]
         if scores:
-            self._recent.extend(scores)
-            totals.recent_scores, totals.record = list(self._recent), max(totals.record, *scores)
+            totals.recent_scores = (totals.recent_scores + scores)[-self._window :]
+            totals.record = max(totals.record, *scores)
             totals.games, totals.score_sum = totals.games + len(scores), totals.score_sum + sum(scores)
         mean = sum(totals.recent_scores) / len(totals.recent_scores) if totals.games else np.nan
         if totals.games:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch as th
-from stable_baselines3.common.callbacks import ConvertCallback
 
 from sb3_rainbow.experiments.run_folder import RunFolder
 from sb3_rainbow.experiments.settings import RunSettings
@@ -48,7 +47,7 @@ def _steps_per_second(settings: RunSettings, threads: int, device: str) -> float
 
     th.set_num_threads(threads)
     try:
-        model.learn(10**12, ConvertCallback(keep_going))
+        model.learn(10**12, keep_going)
     finally:
         th.set_num_threads(previous_threads)
     return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
