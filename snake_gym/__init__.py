@@ -2,6 +2,7 @@
 
 import gymnasium
 
+import snake_gym.threads  # noqa: F401  It must see every fork from here on.
 from snake_gym.constants import Direction, Outcome
 
 __all__ = ["Direction", "Outcome"]

@@ -1,26 +1,29 @@
-"""How kernels are compiled, and when they may use threads."""
+"""How kernels are compiled and cached."""
 
-import functools
-import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 
-Kernel = Callable[..., Any]
+from snake_gym.sources import fingerprint
+from snake_gym.threads import run_threaded, serial, threads_for
 
-# Below this much output, waking a second thread costs more than it saves.
-_MIN_THREADED_BYTES = 200_000
-_forked = False
+__all__ = ["kernel", "lean_kernel", "run_threaded", "serial", "share_of", "threaded_kernel", "threads_for"]
+
+Kernel = Callable[..., Any]
 
 
 def _compile(function: Kernel, **options: Any) -> Kernel:
+    options |= {"nogil": True, "error_model": "numpy"}
     try:
-        return numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
-    except RuntimeError:  # A read-only install with no home folder has nowhere to cache.
-        return numba.njit(nogil=True, error_model="numpy", **options)(function)
+        compiled = numba.njit(cache=True, **options)(function)
+        # numba watches only the kernel's own file, but compiles in kernels and constants from others.
+        index = compiled._cache._cache_file
+        index._source_stamp = (index._source_stamp, fingerprint(function.__module__))
+    except (RuntimeError, OSError, AttributeError):  # Nowhere to cache, no source, or no way to key the cache.
+        return numba.njit(**options)(function)
+    return compiled
 
 
 def kernel(function: Kernel) -> Kernel:
@@ -42,34 +45,3 @@ def threaded_kernel(function: Kernel) -> Kernel:
 def share_of(count: int, part: int, parts: int) -> tuple[np.int64, np.int64]:
     """Where one thread's share of ``count`` items starts and stops."""
     return count * np.int64(part) // parts, count * np.int64(part + 1) // parts
-
-
-def threads_for(output_bytes: int) -> int:
-    """How many threads should share a job that writes this much."""
-    if _forked or output_bytes < _MIN_THREADED_BYTES or threading.current_thread() is not _MAIN_THREAD:
-        return 1
-    _start_pool()
-    return min(numba.get_num_threads(), 2 * output_bytes // _MIN_THREADED_BYTES)
-
-
-# numba's portable thread pool aborts the process when two Python threads enter it at once.
-_MAIN_THREAD = threading.main_thread()
-
-
-@functools.cache
-def _start_pool() -> None:
-    # Starting the pool sets OpenMP's thread count for the calling thread, which is where torch keeps
-    # its own. From a throwaway thread, that leaves torch.set_num_threads() as the user set it.
-    starter = threading.Thread(target=numba.get_num_threads)
-    starter.start()
-    starter.join()
-
-
-def _note_fork() -> None:
-    # GNU OpenMP kills a forked child that enters a pool which its parent started.
-    global _forked
-    _forked = True
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
