@@ -1,4 +1,4 @@
-"""Env steps a second, through the public API, with fresh arrays."""
+"""Env steps a second, through the public API, with fresh arrays unless a name says otherwise."""
 
 import itertools
 import os
@@ -98,6 +98,14 @@ def first_step_seconds() -> dict[str, float]:
         return {"cold": once(), "cached": float(np.median([once() for _ in range(5)]))}
 
 
+def fresh_and_in_place() -> dict[str, float | str]:
+    timers = {}
+    for side, (name, copy) in itertools.product((20, 64), (("fresh", True), ("in place", False))):
+        timers[f"{side}x{side}, {name}"] = stretch = random_play(height=side, width=side, copy=copy)
+        timers[f"{side}x{side}, {name}, one thread"] = on_one_thread(stretch)
+    return in_turns(timers, 0.1, 7)
+
+
 def measure() -> dict[str, object]:
     timers: dict[str, Timer | None] = {}
     for name in NAMES:
@@ -115,6 +123,7 @@ def measure() -> dict[str, object]:
         "steps_per_second": rates,
         "by_games": in_turns({str(n): random_play(n) for n in (1, 8, 64, 512, 2048, 8192, 65_536)}, 0.1, 7),
         "by_side": in_turns({str(n): random_play(height=n, width=n) for n in (6, 10, 20, 32, 64, 128)}, 0.1, 7),
+        "by_copy": fresh_and_in_place(),
         **in_turns({"single_env": single_env()}, 0.1),
         "first_step_seconds": first_step_seconds(),
     }

@@ -8,8 +8,9 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
 from snake_gym import game
-from snake_gym.compiling import threads_for
+from snake_gym.compiling import run_threaded, threads_for
 from snake_gym.config import SnakeConfig, whole_number
+from snake_gym.in_place import InPlaceObservations
 from snake_gym.observations import Encoder
 from snake_gym.positions import Position, parse_position, read_position
 from snake_gym.snapshots import Snapshot, parse_snapshot, take_snapshot
@@ -21,7 +22,9 @@ MAX_SEED = 2**64 - 1
 class GameBatch:
     """Every method checks all of its input before it changes anything."""
 
-    def __init__(self, count: int, config: SnakeConfig, max_episode_steps: int = 0) -> None:
+    _in_place: InPlaceObservations | None = None  # A default, since older pickles lack it.
+
+    def __init__(self, count: int, config: SnakeConfig, max_episode_steps: int = 0, copy: bool = True) -> None:
         self.count = count
         self.config = config
         self.rules = config.rules(max_episode_steps)
@@ -39,6 +42,7 @@ class GameBatch:
         self._games = game.Games(np.zeros((count, config.height, config.width), np.uint8), np.zeros(count, game.SNAKE))
         self._games.snakes["stream"] = np.random.default_rng().bit_generator.random_raw(count)
         self._started = False
+        self._in_place = None if copy else InPlaceObservations(self.encode, count)
 
     @property
     def games(self) -> game.Games:
@@ -62,7 +66,12 @@ class GameBatch:
             game.start_from(self._games, index, *position)
             anywhere[index] = False
         game.reset_games(self._games, anywhere)
+        self._note_new_games(chosen)
+
+    def _note_new_games(self, games: np.ndarray | slice) -> None:
         self._started = True
+        if self._in_place:
+            self._in_place.forget(games)
 
     def _parse_seeds(self, seed: Any) -> tuple[np.ndarray, np.ndarray]:
         if seed is None:
@@ -110,18 +119,21 @@ class GameBatch:
             )
         results = tuple([np.empty(self.count, kind) for kind in (np.float64, bool, bool, np.int64, np.int64)])
         # Shared out as the encoder will share them, so that each game stays in one core's cache.
-        threads = min(self.count, threads_for(self.count * self.encode.nbytes))
-        if threads > 1:
-            game.step_games_in_threads(tuple(games), tuple(self.rules), moves, results, threads)
+        work = self._in_place.bytes_per_step if self._in_place else self.count * self.encode.nbytes
+        if (threads := min(self.count, threads_for(work))) > 1:
+            run_threaded(game.step_games_in_threads, work, tuple(games), tuple(self.rules), moves, results, threads)
         else:
             game.step_games(tuple(games), tuple(self.rules), moves, results)
+        if self._in_place:
+            self._in_place.note_step()
         return game.Results(*results)
 
     def observe(self, indices: np.ndarray | None = None) -> np.ndarray:
+        """Every game's observation, or those of the given games, which are always a fresh array."""
         games = self.games
         if indices is not None:
-            games = game.Games(games.links[indices], games.snakes[indices])
-        return self.encode(games)
+            return self.encode(game.Games(games.links[indices], games.snakes[indices]))
+        return self._in_place.of(games) if self._in_place else self.encode(games)
 
     def action_masks(self) -> np.ndarray:
         masks = np.empty((self.count, self.action_space.n), bool)
@@ -137,4 +149,4 @@ class GameBatch:
 
     def set_state(self, snapshot: Snapshot) -> None:
         self._games = parse_snapshot(snapshot, like=self._games)
-        self._started = True
+        self._note_new_games(slice(None))

@@ -22,6 +22,12 @@ def whole_number(name: str, value: Any, low: int, high: int = MAX_COUNT) -> int:
     return int(value)
 
 
+def switch(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name}={value!r} is not allowed: use True or False.")
+    return bool(value)
+
+
 def one_of(name: str, value: Any, choices: Sequence[Any]) -> None:
     if value not in choices:
         raise ValueError(f"{name}={value!r} is unknown: use one of {', '.join(map(repr, choices))}.")
@@ -64,8 +70,7 @@ class SnakeConfig:
             )
         if self.starvation_steps is not None:
             self.starvation_steps = whole_number("starvation_steps", self.starvation_steps, 1)
-        if not isinstance(self.starvation_kills, bool | np.bool_):
-            raise ValueError(f"starvation_kills={self.starvation_kills!r} is not allowed: use True or False.")
+        switch("starvation_kills", self.starvation_kills)
         for name in ("food_reward", "death_reward", "step_reward", "win_reward"):
             reward = getattr(self, name)
             if not isinstance(reward, Real) or not math.isfinite(reward):

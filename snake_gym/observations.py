@@ -6,7 +6,7 @@ import math
 import numpy as np
 from numba import prange
 
-from snake_gym.compiling import lean_kernel, share_of, threaded_kernel, threads_for
+from snake_gym.compiling import lean_kernel, run_threaded, share_of, threaded_kernel, threads_for
 from snake_gym.constants import COLUMN_STEP, ROW_STEP
 from snake_gym.game import EMPTY, NO_FOOD, Games, Snake, is_open
 
@@ -22,7 +22,7 @@ def _fill(cells: np.ndarray, value: int) -> None:
 
 
 @lean_kernel
-def _encode_board(cells: np.ndarray, width: int, snake: Snake, out: np.ndarray) -> None:
+def encode_board(cells: np.ndarray, width: int, snake: Snake, out: np.ndarray) -> None:
     size = len(cells)
     _fill(out[: 3 * size], 0)
     out[snake.head_row * width + snake.head_column] = 1
@@ -36,15 +36,20 @@ def _encode_board(cells: np.ndarray, width: int, snake: Snake, out: np.ndarray) 
 
 
 @lean_kernel
-def _encode_planes(cells: np.ndarray, width: int, snake: Snake, out: np.ndarray) -> None:
+def fill_heading_planes(snake: Snake, size: int, out: np.ndarray) -> None:
+    _fill(out[3 * size : 4 * size], snake.heading & 1)
+    _fill(out[4 * size :], ROW_STEP[snake.heading] + COLUMN_STEP[snake.heading] > 0)
+
+
+@lean_kernel
+def encode_planes(cells: np.ndarray, width: int, snake: Snake, out: np.ndarray) -> None:
     size = len(cells)
     head, body, food = out[:size], out[size : 2 * size], out[2 * size : 3 * size]
     _fill(head, 0)
     for cell in range(size):
         body[cell] = cells[cell] != EMPTY
     _fill(food, 0)
-    _fill(out[3 * size : 4 * size], snake.heading & 1)
-    _fill(out[4 * size :], ROW_STEP[snake.heading] + COLUMN_STEP[snake.heading] > 0)
+    fill_heading_planes(snake, size, out)
     head[snake.head_row * width + snake.head_column] = 1
     body[snake.head_row * width + snake.head_column] = 0
     if snake.food_row != NO_FOOD:
@@ -148,9 +153,9 @@ def _encode(
     for game in range(len(out)):
         snake = snakes[game]
         if kind == _BOARD:
-            _encode_board(cells[game], width, snake, out[game])
+            encode_board(cells[game], width, snake, out[game])
         elif kind == _PLANES:
-            _encode_planes(cells[game], width, snake, out[game])
+            encode_planes(cells[game], width, snake, out[game])
         elif kind == _WINDOW:
             _finish_window(height, width, snake, table, out[game])
         else:
@@ -173,7 +178,7 @@ def _encode_in_threads(
 
 
 class Encoder:
-    """Turns games into fresh arrays of the named observation."""
+    """Turns games into the named observation, in a fresh array unless given one."""
 
     def __init__(self, name: str, height: int, width: int, view_radius: int) -> None:
         side = 2 * view_radius + 1
@@ -182,13 +187,17 @@ class Encoder:
         self.shape = ((7, height, width), (5, height, width), (2, side, side), (11,))[self._kind]
         self.nbytes = math.prod(self.shape)
 
-    def __call__(self, games: Games) -> np.ndarray:
+    @property
+    def name(self) -> str:
+        return NAMES[self._kind]
+
+    def __call__(self, games: Games, into: np.ndarray | None = None) -> np.ndarray:
         count = len(games.snakes)
-        observations = np.empty((count, *self.shape), np.uint8)
+        observations = np.empty((count, *self.shape), np.uint8) if into is None else into
         cells, out = games.links.reshape(count, -1), observations.reshape(count, -1)
         table, threads = window_table(games.links.shape[2], self._radius), min(count, threads_for(out.nbytes))
         if threads > 1:
-            _encode_in_threads(self._kind, table, *games, cells, out, threads)
+            run_threaded(_encode_in_threads, out.nbytes, self._kind, table, *games, cells, out, threads)
         else:
             _encode(self._kind, table, *games, cells, out)
         return observations

@@ -20,10 +20,12 @@ _SETTLING_STEPS = 12
 class Solver:
     """Chooses actions for the current games of a single or native vector Snake env.
 
+    :param env: the env that it plays, kept as the attribute ``env``
     :param seed: for the solvers that draw at random
     """
 
     def __init__(self, env: Any, seed: int | None = None) -> None:
+        self.env = env
         self._batch = batch_of(env)
         self._is_vector = isinstance(env, VectorEnv)
         self._rng = np.random.default_rng(seed)

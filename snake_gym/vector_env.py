@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from snake_gym.batch import GameBatch
-from snake_gym.config import SnakeConfig, one_of, whole_number
+from snake_gym.config import SnakeConfig, one_of, switch, whole_number
 from snake_gym.env import METADATA
 from snake_gym.snapshots import Snapshot
 from snake_gym.viewer import Viewer
@@ -23,6 +23,7 @@ class SnakeVectorEnv(VectorEnv):
     Game ``i`` after ``reset(seed=s)`` is the single env after ``reset(seed=s + i)``.
 
     :param autoreset_mode: a Gymnasium ``AutoresetMode``, or its value such as "SameStep"
+    :param copy: off: observations are one read-only array, which each step and reset updates in place
     :param max_episode_steps: acts as Gymnasium's ``TimeLimit``; None or -1 for no limit
     :param render_games: the games that ``render()`` draws; by default all
     :param disable_env_checker: has no effect; ``gymnasium.make_vec`` passes it on
@@ -37,6 +38,7 @@ class SnakeVectorEnv(VectorEnv):
         num_envs: int = 1,
         *,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        copy: bool = True,
         max_episode_steps: int | None = None,
         render_mode: str | None = None,
         render_games: Sequence[int] | None = None,
@@ -50,7 +52,8 @@ class SnakeVectorEnv(VectorEnv):
         self.metadata = {**self.metadata, "autoreset_mode": self.autoreset_mode}
         unlimited = max_episode_steps in (None, -1)
         limit = 0 if unlimited else whole_number("max_episode_steps", max_episode_steps, 1)
-        self.batch = GameBatch(self.num_envs, SnakeConfig.from_arguments(arguments), limit)
+        self.fresh_observations = switch("copy", copy)
+        self.batch = GameBatch(self.num_envs, SnakeConfig.from_arguments(arguments), limit, copy)
         self.single_observation_space = self.batch.observation_space
         self.single_action_space = self.batch.action_space
         self.action_space = batch_space(self.single_action_space, self.num_envs)

@@ -75,3 +75,8 @@ def test_lane_shaping_charges_only_strays_and_crashes():
         (boards, shaped, *_), (plain_boards, rewards, crashed, *_) = env.step(actions), plain.step(actions)
         np.testing.assert_allclose(shaped, rewards - min(1, step / 10) * (0.25 * strays + 2 * crashed))
         np.testing.assert_array_equal(boards, plain_boards)
+
+
+def test_a_solver_names_the_env_that_it_plays():
+    env = gym.make_vec("Snake-6x6-v0", 2)
+    assert SOLVERS["greedy"](env).env is env

@@ -1,4 +1,5 @@
 import copy
+import json
 import os
 import pickle
 import shutil
@@ -248,6 +249,17 @@ def test_an_env_pickled_by_an_earlier_release_plays_on():
     new.reset(seed=0)
     for actions in np.random.default_rng(0).integers(3, size=(40, 3)):
         np.testing.assert_equal(old.step(actions), new.step(actions))
+
+
+@pytest.mark.parametrize(("name", "action"), [("single-env", 0), ("lane-shaping", np.zeros(4, int))])
+def test_other_pickles_of_an_earlier_release_play_on(name, action):
+    folder = Path(__file__).parents[1] / "data" / "format-1" / "more"
+    env = pickle.loads((folder / f"{name}.pickle").read_bytes())
+    observation, reward, *_ = env.step(action)
+    played = {"lit": np.flatnonzero(observation).tolist(), "reward": np.asarray(reward).tolist()}
+    assert played == json.loads((folder / "expected.json").read_text())[name]
+    env.unwrapped.set_state(env.unwrapped.get_state())
+    assert env.reset(seed=0)[0] in env.observation_space
 
 
 @pytest.mark.parametrize("radius", [1, 3, 5, 7, 12])
