@@ -9,7 +9,7 @@ from gymnasium.error import ResetNeeded
 
 from snake_gym import game
 from snake_gym.compiling import run_threaded, threads_for
-from snake_gym.config import SnakeConfig, whole_number
+from snake_gym.config import Size, SnakeConfig, whole_number
 from snake_gym.in_place import InPlaceObservations
 from snake_gym.observations import Encoder
 from snake_gym.positions import Position, parse_position, read_position
@@ -21,8 +21,6 @@ MAX_SEED = 2**64 - 1
 
 class GameBatch:
     """Every method checks all of its input before it changes anything."""
-
-    _in_place: InPlaceObservations | None = None  # A default, since older pickles lack it.
 
     def __init__(self, count: int, config: SnakeConfig, max_episode_steps: int = 0, copy: bool = True) -> None:
         self.count = count
@@ -38,8 +36,10 @@ class GameBatch:
                 "or fewer, or a smaller board."
             )
         self.observation_space = spaces.Box(0, 1, self.encode.shape, np.uint8)
+        if len(self.encode.shape) == 3:
+            self.observation_space.channels = "first"  # type: ignore[attr-defined]  # 7x7x7 would not show it.
         self.action_space: spaces.Discrete = spaces.Discrete(4 if self.rules.absolute_actions else 3)
-        self._games = game.Games(np.zeros((count, config.height, config.width), np.uint8), np.zeros(count, game.SNAKE))
+        self._games = game.empty_games(count, config.height, config.width)
         self._games.snakes["stream"] = np.random.default_rng().bit_generator.random_raw(count)
         self._started = False
         self._in_place = None if copy else InPlaceObservations(self.encode, count)
@@ -85,22 +85,45 @@ class GameBatch:
         return np.array(seeds, np.uint64), np.array([each is not None for each in seed])
 
     def _parse_positions(self, options: Mapping[str, Any], chosen: np.ndarray) -> dict[int, Position]:
-        size = self.config.height, self.config.width
         if not options:
             return {}
+        sizes = self._games.snakes[["next_height", "next_width"]].tolist()
+        indices = np.flatnonzero(chosen).tolist()
         if list(options) != ["positions"]:
-            return dict.fromkeys(np.flatnonzero(chosen).tolist(), parse_position(options, *size))
+            parsed = {size: parse_position(options, *size) for size in {sizes[index] for index in indices} or sizes[:1]}
+            return {index: parsed[sizes[index]] for index in indices}
         given = options["positions"]
         if not isinstance(given, Sequence) or len(given) != self.count:
             raise ValueError(f"options['positions'] must be a list of {self.count} positions or Nones.")
         positions = {}
-        for index in np.flatnonzero(chosen).tolist():
+        for index in indices:
             if given[index] is not None:
                 try:
-                    positions[index] = parse_position(given[index], *size)
+                    positions[index] = parse_position(given[index], *sizes[index])
                 except ValueError as error:
                     raise ValueError(f"Game {index}: {error}") from None
         return positions
+
+    def set_sizes(self, sizes: Sequence[Size]) -> None:
+        """Give each game the board on which it will start from now on."""
+        parsed = self.config.parse_sizes(sizes)
+        if len(parsed) != self.count:
+            raise ValueError(f"Got {len(parsed)} sizes for {self.count} games: give one each.")
+        self._games.snakes["next_height"], self._games.snakes["next_width"] = parsed.T
+
+    def sizes(self) -> np.ndarray:
+        """The height and width of each game's present board, in shape (count, 2)."""
+        return np.stack([self._games.snakes["height"], self._games.snakes["width"]], axis=1).astype(np.int64)
+
+    def continue_from(self, indices: np.ndarray, positions: game.Games) -> None:
+        """Start these games, at score 0, from copies of games in play. Each keeps its own random stream."""
+        links, snakes = self.games
+        starts = positions.snakes.copy()
+        for name in ("stream", "next_height", "next_width"):
+            starts[name] = snakes[name][indices]
+        starts["steps"] = starts["hunger"] = starts["score"] = 0
+        links[indices], snakes[indices] = positions.links, starts
+        self._note_new_games(indices)
 
     def step(self, actions: np.ndarray) -> game.Results:
         """Play ``actions``, of shape (count,)."""
@@ -150,3 +173,20 @@ class GameBatch:
     def set_state(self, snapshot: Snapshot) -> None:
         self._games = parse_snapshot(snapshot, like=self._games)
         self._note_new_games(slice(None))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_in_place": None} | state)
+        if self._games.snakes.dtype != game.SNAKE:  # Pickled before games had sizes of their own.
+            old, self._games = self._games, game.empty_games(*self._games.links.shape)
+            self._games.links[:] = old.links
+            for name in old.snakes.dtype.names or ():
+                self._games.snakes[name] = old.snakes[name]
+            self.rules = self.config.rules(self.rules.max_episode_steps)
+
+
+def batch_of(env: Any) -> GameBatch:
+    """The games under a single or native vector Snake env, wrapped or not."""
+    batch = getattr(getattr(env, "unwrapped", None), "batch", None)
+    if not isinstance(batch, GameBatch):
+        raise TypeError(f"{env!r} is not a Snake env: use gym.make or gym.make_vec on a Snake id.")
+    return batch

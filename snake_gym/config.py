@@ -13,6 +13,7 @@ from snake_gym.constants import MAX_SIDE, MIN_SIDE
 from snake_gym.game import Rules
 
 MAX_COUNT = 2**63 - 1
+Size = int | Sequence[int]  # A square's side, or (height, width).
 
 
 def whole_number(name: str, value: Any, low: int, high: int = MAX_COUNT) -> int:
@@ -20,6 +21,13 @@ def whole_number(name: str, value: Any, low: int, high: int = MAX_COUNT) -> int:
         span = f"of at least {low}" if high == MAX_COUNT else f"from {low} to {high}"
         raise ValueError(f"{name}={value!r} is not allowed: use a whole number {span}.")
     return int(value)
+
+
+def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value) or not low <= float(value) <= high:
+        span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise ValueError(f"{name}={value!r} is not allowed: use a finite number {span}.")
+    return float(value)
 
 
 def switch(name: str, value: Any) -> bool:
@@ -76,10 +84,23 @@ class SnakeConfig:
             if not isinstance(reward, Real) or not math.isfinite(reward):
                 raise ValueError(f"{name}={reward!r} is not allowed: use a finite number.")
 
+    def parse_sizes(self, sizes: Sequence[Size]) -> np.ndarray:
+        """Boards that fit inside this one, as heights and widths in shape (n, 2)."""
+        if not isinstance(sizes, Sequence | np.ndarray) or isinstance(sizes, str) or not len(sizes):
+            raise ValueError(f"sizes={sizes!r} is not allowed: list some boards, such as [6, 8, (10, 12)].")
+        parsed = []
+        for size in sizes:
+            sides: Any = (size, size) if np.ndim(size) == 0 else size
+            if len(sides) != 2:
+                raise ValueError(f"The size {size!r} is not allowed: use a side, or (height, width).")
+            height = whole_number("A board's height", sides[0], MIN_SIDE, self.height)
+            parsed.append((height, whole_number("A board's width", sides[1], MIN_SIDE, self.width)))
+        return np.array(parsed)
+
     def rules(self, max_episode_steps: int) -> Rules:
         return Rules(
             absolute_actions=self.actions == "absolute",
-            starvation_steps=self.starvation_steps or 2 * self.height * self.width,
+            starvation_steps=self.starvation_steps or 0,
             starvation_kills=bool(self.starvation_kills),
             max_episode_steps=max_episode_steps,
             food_reward=float(self.food_reward),

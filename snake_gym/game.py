@@ -31,6 +31,10 @@ SNAKE = np.dtype(
         ("heading", np.int8),
         ("outcome", np.int8),
         ("over", np.bool_),  # Terminated or truncated, and not yet reset.
+        ("height", np.uint8),  # The game's own board, which is the top left corner of its links.
+        ("width", np.uint8),
+        ("next_height", np.uint8),  # The board of its next start.
+        ("next_width", np.uint8),
     ],
     align=True,
 )
@@ -48,6 +52,14 @@ class Games(NamedTuple):
     snakes: np.ndarray  # (games,) SNAKE
 
 
+def empty_games(count: int, height: int, width: int) -> Games:
+    """Games that have not started, each on the whole board."""
+    snakes = np.zeros(count, SNAKE)
+    snakes["height"] = snakes["next_height"] = height
+    snakes["width"] = snakes["next_width"] = width
+    return Games(np.zeros((count, height, width), np.uint8), snakes)
+
+
 class Results(NamedTuple):
     """What one step gave each game."""
 
@@ -60,7 +72,7 @@ class Results(NamedTuple):
 
 class Rules(NamedTuple):
     absolute_actions: bool
-    starvation_steps: int
+    starvation_steps: int  # 0: twice the game's cells.
     starvation_kills: bool
     max_episode_steps: int  # 0: no limit.
     food_reward: float
@@ -91,12 +103,21 @@ def seed_games(games: Games, seeds: np.ndarray, chosen: np.ndarray) -> None:
 
 
 @lean_kernel
+def cells_of(snake: Snake) -> np.int64:
+    return np.int64(snake.height) * np.int64(snake.width)
+
+
+@lean_kernel
+def _starvation_limit(snake: Snake, rules: Rules) -> np.int64:
+    return np.int64(rules.starvation_steps) if rules.starvation_steps else 2 * cells_of(snake)
+
+
+@lean_kernel
 def place_food(links: np.ndarray, snake: Snake) -> None:
-    height, width = links.shape
     snake.food_row = snake.food_column = NO_FOOD
     # Redrawing until a free cell comes up is exactly uniform, however full the board.
-    while snake.length < height * width:
-        row, column = divmod(random_below(snake, height * width), width)
+    while snake.length < cells_of(snake):
+        row, column = divmod(random_below(snake, cells_of(snake)), np.int64(snake.width))
         if links[row, column] == EMPTY:
             snake.food_row, snake.food_column = row, column
             return
@@ -104,9 +125,10 @@ def place_food(links: np.ndarray, snake: Snake) -> None:
 
 @lean_kernel
 def _clear(links: np.ndarray, snake: Snake) -> None:
-    for row in range(links.shape[0]):
-        for column in range(links.shape[1]):
-            links[row, column] = EMPTY
+    cells = links.flat
+    for cell in range(links.size):
+        cells[cell] = EMPTY
+    snake.height, snake.width = snake.next_height, snake.next_width
     snake.steps = snake.hunger = snake.score = 0
     snake.outcome = PLAYING
     snake.over = False
@@ -118,14 +140,18 @@ def on_board(links: np.ndarray, row: int, column: int) -> bool:
 
 
 @lean_kernel
+def within_walls(snake: Snake, row: int, column: int) -> bool:
+    return (row >= 0) & (row < snake.height) & (column >= 0) & (column < snake.width)
+
+
+@lean_kernel
 def _start_anywhere(links: np.ndarray, snake: Snake) -> None:
-    height, width = links.shape
     _clear(links, snake)
     while True:
-        cell, heading = divmod(random_below(snake, 4 * height * width), 4)
-        row, column = divmod(cell, width)
+        cell, heading = divmod(random_below(snake, 4 * cells_of(snake)), 4)
+        row, column = divmod(cell, np.int64(snake.width))
         down, right = ROW_STEP[heading], COLUMN_STEP[heading]
-        if on_board(links, row + START_LENGTH * down, column + START_LENGTH * right):
+        if within_walls(snake, row + START_LENGTH * down, column + START_LENGTH * right):
             break
     snake.tail_row, snake.tail_column = row, column
     for along in range(START_LENGTH):
@@ -169,7 +195,7 @@ def direction_of(action: int, heading: int, absolute: bool) -> int:
 @lean_kernel
 def obstacle_at(links: np.ndarray, snake: Snake, row: int, column: int) -> int:
     """WALL, BODY or PLAYING: what the head would meet on entering a cell now."""
-    if not on_board(links, row, column):
+    if not within_walls(snake, row, column):
         return WALL
     if links[row, column] != EMPTY and (row != snake.tail_row or column != snake.tail_column):
         return BODY
@@ -204,12 +230,12 @@ def _move(links: np.ndarray, snake: Snake, direction: int, rules: Rules) -> floa
         snake.score += 1
         snake.hunger = 0
         place_food(links, snake)
-        if snake.length == links.size:
+        if snake.length == cells_of(snake):
             snake.outcome = WON
             return rules.food_reward + rules.win_reward
         return rules.food_reward
     snake.hunger += 1
-    if snake.hunger >= rules.starvation_steps:
+    if snake.hunger >= _starvation_limit(snake, rules):
         snake.outcome = STARVED
         if rules.starvation_kills:
             return rules.death_reward
@@ -263,7 +289,7 @@ def step_games_in_threads(games: Any, rules: Any, actions: np.ndarray, out: Any,
 def mask_actions(games: Games, rules: Rules, masks: np.ndarray) -> None:
     for game in range(len(masks)):
         links, snake = games.links[game], games.snakes[game]
-        must_eat = rules.starvation_kills and snake.hunger + 1 >= rules.starvation_steps
+        must_eat = rules.starvation_kills and snake.hunger + 1 >= _starvation_limit(snake, rules)
         can_survive = False
         for action in range(masks.shape[1]):
             direction = direction_of(action, snake.heading, rules.absolute_actions)

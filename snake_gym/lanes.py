@@ -8,24 +8,16 @@ a snake that lies wholly in lane always has a move in lane.
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import VectorEnv
 
-from snake_gym.batch import GameBatch
+from snake_gym.batch import GameBatch, batch_of
 from snake_gym.compiling import lean_kernel
-from snake_gym.config import whole_number
+from snake_gym.config import number, whole_number
 from snake_gym.constants import Direction
 from snake_gym.game import Games, direction_of, is_open
-from snake_gym.snapshots import Snapshot
+from snake_gym.wrappers import TrainingWrapper
 
 _UP, _RIGHT, _DOWN, _LEFT = (int(direction) for direction in Direction)
-
-
-def batch_of(env: Any) -> GameBatch:
-    """The games under a single or native vector Snake env, wrapped or not."""
-    batch = getattr(getattr(env, "unwrapped", None), "batch", None)
-    if not isinstance(batch, GameBatch):
-        raise TypeError(f"{env!r} is not a Snake env: use gym.make or gym.make_vec on a Snake id.")
-    return batch
 
 
 def require_even_sides(batch: GameBatch, user: str) -> None:
@@ -52,7 +44,7 @@ def _price_moves(games: Games, absolute: bool, penalty: float, crash_penalty: fl
             charges[game, action] = 0.0 if snake.over else penalty * strays + crash_penalty * crashes
 
 
-class LaneShaping(VectorWrapper):
+class LaneShaping(TrainingWrapper):
     """Training-time reward shaping. Observations, scores and the moves on offer stay as they are.
 
     :param penalty: taken off each move that goes against the lanes
@@ -61,17 +53,15 @@ class LaneShaping(VectorWrapper):
         the start, they can teach a new agent to circle on the spot before it has learned to eat.
     """
 
+    _carried = ("_steps",)
+
     def __init__(
         self, env: VectorEnv, penalty: float = 1.0, crash_penalty: float = 0.0, phase_in_steps: int = 0
     ) -> None:
         super().__init__(env)
         require_even_sides(batch_of(env), "Lane shaping")
-        for name, value in (("penalty", penalty), ("crash_penalty", crash_penalty)):
-            if not 0 <= value < np.inf:
-                raise ValueError(f"{name}={value!r} is not allowed: use a finite number of at least 0.")
-        self.penalty, self.crash_penalty = penalty, crash_penalty
+        self.penalty, self.crash_penalty = number("penalty", penalty), number("crash_penalty", crash_penalty)
         self.phase_in_steps, self._steps = whole_number("phase_in_steps", phase_in_steps, 0), 0
-        self.fresh_observations = getattr(env, "fresh_observations", False)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         batch = batch_of(self.env)
@@ -83,11 +73,3 @@ class LaneShaping(VectorWrapper):
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         self._steps += batch.count
         return observations, rewards - charges[np.arange(batch.count), actions], terminated, truncated, info
-
-    def get_state(self) -> tuple[Snapshot, int]:
-        return batch_of(self.env).get_state(), self._steps
-
-    def set_state(self, state: tuple[Snapshot, int]) -> None:
-        snapshot, steps = state
-        batch_of(self.env).set_state(snapshot)
-        self._steps = steps

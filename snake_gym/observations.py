@@ -8,7 +8,7 @@ from numba import prange
 
 from snake_gym.compiling import lean_kernel, run_threaded, share_of, threaded_kernel, threads_for
 from snake_gym.constants import COLUMN_STEP, ROW_STEP
-from snake_gym.game import EMPTY, NO_FOOD, Games, Snake, is_open
+from snake_gym.game import EMPTY, NO_FOOD, Games, Snake, cells_of, is_open
 
 NAMES = ("board", "planes", "window", "features")
 _BOARD, _PLANES, _WINDOW, _FEATURES = range(len(NAMES))
@@ -19,6 +19,15 @@ _MAX_PADDING = 16
 def _fill(cells: np.ndarray, value: int) -> None:
     for cell in range(len(cells)):
         cells[cell] = value
+
+
+@lean_kernel
+def _light_outside(snake: Snake, width: int, plane: np.ndarray) -> None:
+    """Light the cells that lie beyond the walls of a game on a smaller board."""
+    if cells_of(snake) < len(plane):
+        for row in range(snake.height):
+            _fill(plane[row * width + snake.width : (row + 1) * width], 1)
+        _fill(plane[snake.height * width :], 1)
 
 
 @lean_kernel
@@ -33,6 +42,7 @@ def encode_board(cells: np.ndarray, width: int, snake: Snake, out: np.ndarray) -
         plane, link = out[(3 + direction) * size :], np.uint8(1 + direction)
         for cell in range(size):
             plane[cell] = cells[cell] == link
+        _light_outside(snake, width, plane[:size])
 
 
 @lean_kernel
@@ -48,6 +58,7 @@ def encode_planes(cells: np.ndarray, width: int, snake: Snake, out: np.ndarray) 
     _fill(head, 0)
     for cell in range(size):
         body[cell] = cells[cell] != EMPTY
+    _light_outside(snake, width, body)
     _fill(food, 0)
     fill_heading_planes(snake, size, out)
     head[snake.head_row * width + snake.head_column] = 1
@@ -114,10 +125,11 @@ def _read_windows(links: np.ndarray, snakes: np.ndarray, table: np.ndarray, out:
 
 
 @lean_kernel
-def _finish_window(height: int, width: int, snake: Snake, table: np.ndarray, out: np.ndarray) -> None:
+def _finish_window(snake: Snake, table: np.ndarray, out: np.ndarray) -> None:
     radius, heading = table[4, 0], snake.heading
     side = 2 * radius + 1
     blocked, food, centre = out, out[side * side :], side * side // 2
+    height, width = np.int64(snake.height), np.int64(snake.width)
     add_walls(table, wall_distances(height, width, snake.head_row, snake.head_column, heading), blocked)
     _fill(food, 0)  # After the walls, since the table's padding runs into this plane.
 
@@ -147,7 +159,7 @@ def _encode_features(links: np.ndarray, snake: Snake, out: np.ndarray) -> None:
 def _encode(
     kind: int, table: np.ndarray, links: np.ndarray, snakes: np.ndarray, cells: np.ndarray, out: np.ndarray
 ) -> None:
-    _, height, width = links.shape
+    width = links.shape[2]
     if kind == _WINDOW:  # A pass of its own: reading bytes back as vectors just after writing them stalls the CPU.
         _read_windows(links, snakes, table, out)
     for game in range(len(out)):
@@ -157,7 +169,7 @@ def _encode(
         elif kind == _PLANES:
             encode_planes(cells[game], width, snake, out[game])
         elif kind == _WINDOW:
-            _finish_window(height, width, snake, table, out[game])
+            _finish_window(snake, table, out[game])
         else:
             _encode_features(links[game], snake, out[game])
 

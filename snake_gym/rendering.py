@@ -33,14 +33,15 @@ class Scene(NamedTuple):
     food: tuple[int, int] | None
     score: int
     outcome: Outcome
+    frame: tuple[int, int]  # The env's board, of which a smaller game has the top left corner.
 
     @classmethod
     def of(cls, batch: GameBatch, index: int) -> "Scene":
         position, snake = batch.position(index), batch.games.snakes[index]
         body = np.array(position["body"])
         exits = batch.games.links[index, body[:, 0], body[:, 1]].astype(np.int64) - 1
-        size = batch.config.height, batch.config.width
-        return cls(*size, body, exits, position["food"], int(snake["score"]), Outcome(snake["outcome"]))
+        size, frame = (int(snake["height"]), int(snake["width"])), (batch.config.height, batch.config.width)
+        return cls(*size, body, exits, position["food"], int(snake["score"]), Outcome(snake["outcome"]), frame)
 
     @property
     def entries(self) -> np.ndarray:
@@ -106,10 +107,11 @@ def _empty_board(height: int, width: int) -> np.ndarray:
 
 def draw_picture(scene: Scene) -> np.ndarray:
     """An RGB image. The body is one connected tube whose colour runs from the neck to the tail."""
-    picture, cell = _empty_board(scene.height, scene.width).copy(), _cell_pixels(scene.height, scene.width)
+    picture, cell = _empty_board(*scene.frame).copy(), _cell_pixels(*scene.frame)
     sprites = _sprites(cell)
     inside = picture[cell // 2 : -cell // 2, cell // 2 : -cell // 2]
-    cells = inside.reshape(scene.height, cell, scene.width, cell, 3).swapaxes(1, 2)  # A view of the picture.
+    cells = inside.reshape(scene.frame[0], cell, -1, cell, 3).swapaxes(1, 2)  # A view of the picture.
+    cells[scene.height :] = cells[:, scene.width :] = _WALL
 
     def paint(where: tuple, coverage: np.ndarray, colour: tuple | np.ndarray) -> None:
         cells[where] = (cells[where] * (1 - coverage) + np.asarray(colour, np.float32) * coverage).round()

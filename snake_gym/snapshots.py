@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from snake_gym.compiling import kernel
-from snake_gym.constants import COLUMN_STEP, ROW_STEP, START_LENGTH
-from snake_gym.game import EMPTY, NO_FOOD, PLAYING, SNAKE, STARVED, WON, Games, Snake, on_board
+from snake_gym.constants import COLUMN_STEP, MIN_SIDE, ROW_STEP, START_LENGTH
+from snake_gym.game import EMPTY, NO_FOOD, PLAYING, SNAKE, STARVED, WON, Games, Snake, empty_games, on_board
 
 Snapshot = dict[str, np.ndarray]
 _FIELDS: tuple[str, ...] = SNAKE.names or ()
+_SIZE_FIELDS = {"height", "width", "next_height", "next_width"}  # Older snapshots lack these.
 
 
 def take_snapshot(games: Games) -> Snapshot:
@@ -18,8 +19,12 @@ def take_snapshot(games: Games) -> Snapshot:
 
 
 @kernel
-def _fault_in(links: np.ndarray, snake: Snake) -> str:
-    if not START_LENGTH <= snake.length <= links.size or np.count_nonzero(links) != snake.length:
+def _fault_in(whole: np.ndarray, snake: Snake) -> str:
+    heights, widths = (snake.height, snake.next_height), (snake.width, snake.next_width)
+    if min(heights + widths) < MIN_SIDE or max(heights) > whole.shape[0] or max(widths) > whole.shape[1]:
+        return "its board does not fit this env"
+    links = whole[: snake.height, : snake.width]
+    if not START_LENGTH <= snake.length <= links.size or np.count_nonzero(whole) != snake.length:
         return "its length does not match its cells"
     row, column, direction = np.int64(snake.tail_row), np.int64(snake.tail_column), -1
     for cells_left in range(snake.length - 1, -1, -1):
@@ -73,11 +78,11 @@ def _field(snapshot: Mapping[str, Any], name: str, like: np.ndarray) -> np.ndarr
 
 def parse_snapshot(snapshot: Any, like: Games) -> Games:
     """New games, of the same size as ``like``, that hold the snapshot."""
-    if not isinstance(snapshot, Mapping) or set(snapshot) != {"links", *_FIELDS}:
+    if not isinstance(snapshot, Mapping) or set(snapshot) | _SIZE_FIELDS != {"links", *_FIELDS}:
         raise ValueError(f"A snapshot is the dict that get_state() returns: links, {', '.join(_FIELDS)}.")
-    games = Games(np.zeros_like(like.links), np.zeros_like(like.snakes))
+    games = empty_games(*like.links.shape)
     games.links[:] = _field(snapshot, "links", games.links)
-    for name in _FIELDS:
+    for name in snapshot.keys() - {"links"}:
         games.snakes[name] = _field(snapshot, name, games.snakes[name])
     game, fault = _first_fault(games)
     if game >= 0:

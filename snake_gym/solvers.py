@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from snake_gym.batch import batch_of
 from snake_gym.cell_tree import cell_tree_directions
 from snake_gym.compiling import kernel, lean_kernel
 from snake_gym.constants import COLUMN_STEP, ROW_STEP, Direction
 from snake_gym.game import EMPTY, Games, Snake, is_open, on_board
-from snake_gym.lanes import batch_of, lane_exits, require_even_sides
+from snake_gym.lanes import lane_exits, require_even_sides
 
 _SETTLING_STEPS = 12
 
@@ -40,6 +41,8 @@ class Solver:
     def act(self) -> Any:
         """An action for each game: an array for a vector env, and an int for a single one."""
         games = self._batch.games
+        if (self._batch.sizes() != games.links.shape[1:]).any():
+            raise ValueError("Solvers play only the env's whole board, but some of its games are on smaller ones.")
         actions = self._directions(games)
         if not self._batch.rules.absolute_actions:
             turns = (actions - games.snakes["heading"] + 1) % 4

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from snake_gym.batch import GameBatch
-from snake_gym.config import SnakeConfig, one_of, switch, whole_number
+from snake_gym.config import Size, SnakeConfig, one_of, switch, whole_number
 from snake_gym.env import METADATA
 from snake_gym.snapshots import Snapshot
 from snake_gym.viewer import Viewer
@@ -124,6 +124,14 @@ class SnakeVectorEnv(VectorEnv):
         for key in ("score", "outcome"):
             info[key], info[f"_{key}"] = self.batch.games.snakes[key].astype(np.int64) * present, present.copy()
         return info
+
+    def set_sizes(self, sizes: Sequence[Size]) -> None:
+        """Give each game a board no larger than the env's, from its next start on: a side, or (height, width)."""
+        self.batch.set_sizes(sizes)
+
+    def get_sizes(self) -> np.ndarray:
+        """The height and width of each game's present board, in shape (num_envs, 2)."""
+        return self.batch.sizes()
 
     def action_masks(self) -> np.ndarray:
         """A row per game: True for each move that does not die at once; all True if every move dies."""
