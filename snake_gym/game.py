@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import prange
 
+from snake_gym import constants
 from snake_gym.compiling import lean_kernel, share_of, threaded_kernel
-from snake_gym.constants import COLUMN_STEP, ROW_STEP, START_LENGTH, Outcome
+from snake_gym.constants import START_LENGTH, Outcome
 
+# As arrays, since numba indexes a tuple by a jump, which the CPU mispredicts.
+ROW_STEP, COLUMN_STEP = np.array(constants.ROW_STEP), np.array(constants.COLUMN_STEP)
 EMPTY = 0
 NO_FOOD = -1
 PLAYING, WALL, BODY, WON, STARVED = (int(outcome) for outcome in Outcome)
