@@ -25,7 +25,7 @@ reducers = cloudpickle.Pickler._dispatch_table
 reduce_code = reducers[types.CodeType]
 reducers[types.CodeType] = lambda code: reduce_code(code.replace(co_filename=Path(code.co_filename).name))
 
-envs.__file__ = "envs.py"
+envs.__file__ = gym.wrappers.transform_observation.__file__ = "wrappers.py"
 
 th.set_num_threads(1)
 out = Path(__file__).parent / "data" / f"format-{FORMAT_VERSION}" / "more"
