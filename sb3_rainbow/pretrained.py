@@ -7,62 +7,115 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from gymnasium.vector import VectorEnv
 
-from sb3_rainbow.envs import make_vector_env
-from sb3_rainbow.files import FORMAT_VERSION, atomic_write, check_format_version, write_text
+import sb3_rainbow
+from sb3_rainbow.common import files, generators
+from sb3_rainbow.envs import Task
+from sb3_rainbow.envs.making import as_vec_env
+from sb3_rainbow.heads import HEADS
+from sb3_rainbow.policies.exploration import EXPLORATIONS
+from sb3_rainbow.policies.risk import RISKS
 from sb3_rainbow.rainbow import RainbowDQN
+from sb3_rainbow.schedules import HoldThenDecay
 
 _SHIPPED = Path(__file__).parent / "agents"
-_SETTINGS = ("gamma", "n_steps", "double", "dueling", "noisy", "distributional", "prioritized", "n_atoms")
+_SETTINGS = ("gamma", "n_steps", "double", "dueling", "noisy", "distributional", "prioritized", "use_masking")
+_PARTS: dict[str, dict[str, Any]] = {"head": HEADS, "exploration": EXPLORATIONS, "risk": RISKS}
+_ONLY_SAVE = "cannot be exported as plain values: use save()."
+# An exported agent has no replay and no optimiser state, so the usual rate would undo its skill.
+_GENTLE_RATE = HoldThenDecay(1e-5)
+
+
+def _plain_part(name: str, part: Any) -> Any:
+    """A built-in part's name, and for an instance its arguments too."""
+    for key, kind in _PARTS[name].items():
+        if part is kind or part == key:
+            return key
+        if type(part) is kind and name != "head":
+            return {"name": key, "arguments": vars(part)}
+    raise ValueError(f"The model's {name} {_ONLY_SAVE}")
+
+
+def _plain_task(task: Task) -> dict[str, Any]:
+    statistics = {
+        name: {key: np.asarray(each).tolist() for key, each in own.items()} for name, own in task.statistics.items()
+    }
+    outer = {"id": task.id, "sb3_wrappers": task.sb3_wrappers, "statistics": statistics}
+    try:
+        if task.wrappers or task.vector_wrappers:
+            raise TypeError("Gymnasium wrappers are code")
+        inner = {name: getattr(task, name) for name in ("kwargs", "attributes", "is_vector_only", "problem")}
+        return outer | json.loads(json.dumps(inner))
+    except TypeError as error:
+        return outer | {"problem": f"an exported agent holds plain values alone ({error})"}
 
 
 def export_agent(model: RainbowDQN, stem: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
-    """Write ``stem.npz`` and ``stem.json`` for a model that has a built-in policy and a registered env."""
-    names = [name for name, kind in model.policy_aliases.items() if kind is model.policy_class]
-    if not names or model.env_recipe is None:
-        raise ValueError("Only a built-in policy on a registered env can be exported: use save().")
+    """Write ``stem.npz`` and ``stem.json`` for a model whose policy and parts are built in."""
+    policies = [name for name in sb3_rainbow.__all__ if getattr(sb3_rainbow, name) is model.policy_class]
+    if not policies:
+        raise ValueError(f"The model's policy {_ONLY_SAVE}")
+    given = vars(model.hyperparameters)
+    hyperparameters = {name: given[name] for name in (*_SETTINGS, "n_atoms")}
+    hyperparameters |= {name: _plain_part(name, given[name]) for name in _PARTS if given[name] is not None}
     settings = {
-        "format_version": FORMAT_VERSION,
-        "env": model.env_recipe,
-        "policy": names[0],
-        "policy_kwargs": model.policy_kwargs | model.policy.architecture(),
-        "hyperparameters": {name: getattr(model, name) for name in _SETTINGS},
+        "format_version": files.FORMAT_VERSION,
+        "env": _plain_task(model.task),
+        "policy": policies[0],
+        "policy_kwargs": given["policy_kwargs"] | model.architecture,
+        "hyperparameters": hyperparameters,
         "exploration_rate": model.exploration_rate,
         "notes": notes or {},
     }
-    text = json.dumps(settings, indent=2) + "\n"
+    try:
+        text = json.dumps(settings, indent=2) + "\n"
+    except TypeError as error:
+        raise ValueError(f"{error}, so the model's policy_kwargs or notes {_ONLY_SAVE}") from error
     weights = {name: value for name, value in model.policy.state_dict().items() if "_target." not in name}
-    with atomic_write(Path(f"{stem}.npz")) as file:
+    with files.atomic_write(Path(f"{stem}.npz")) as file:
         np.savez(file, **{name: value.cpu().numpy() for name, value in weights.items()})
-    write_text(Path(f"{stem}.json"), text)
+    files.write_text(Path(f"{stem}.json"), text)
 
 
-def import_agent(stem: str | os.PathLike[str], env: VectorEnv | None = None, device: str = "auto") -> RainbowDQN:
-    """Load what :func:`export_agent` wrote. To train it further, pass an ``env``."""
-    settings = json.loads(Path(f"{stem}.json").read_bytes())
-    check_format_version(settings["format_version"], f"{stem}.json")
-    if env is None:
-        env = make_vector_env(settings["env"]["id"], 1, **settings["env"]["kwargs"])
-    with th.random.fork_rng(devices=[]):
-        model = RainbowDQN(
-            settings["policy"],
-            env,
-            policy_kwargs=settings["policy_kwargs"],
-            device=device,
-            **settings["hyperparameters"],
-        )
-    with np.load(f"{stem}.npz", allow_pickle=False) as arrays:
+def import_agent(stem: str | os.PathLike[str], env: Any = None, device: str = "auto", **changes: Any) -> RainbowDQN:
+    """Load what :func:`export_agent` wrote. To train it further, pass an ``env``.
+
+    :param changes: hyperparameters. The default learning rate is far below a new model's.
+    """
+    with files.naming_damage(f"{stem}.json", "an exported agent"):
+        settings = json.loads(Path(f"{stem}.json").read_bytes())
+        version = settings["format_version"]
+    files.check_format_version(version, f"{stem}.json")
+    with files.naming_damage(f"{stem}.npz", "an agent's weights"), np.load(f"{stem}.npz", allow_pickle=False) as arrays:
         weights = {name: th.from_numpy(arrays[name]) for name in arrays}
     weights |= {name.replace("q_net.", "q_net_target.", 1): value for name, value in weights.items()}
-    model.set_parameters({"policy": weights, "policy.optimizer": model.policy.optimizer.state_dict()})
+
+    hyperparameters = settings["hyperparameters"] | {"learning_rate": _GENTLE_RATE, "seed": changes.pop("seed", None)}
+    for name, kinds in _PARTS.items():
+        if isinstance(part := hyperparameters.get(name), dict):
+            hyperparameters[name] = kinds[part["name"]](**part["arguments"])
+    policy, task = getattr(sb3_rainbow, settings["policy"]), Task(**settings["env"])
+    with generators.restored():
+        games = task.make(1) if env is None else task.complete(as_vec_env(env, monitor=True), None)
+        arguments = policy.current_arguments(settings["policy_kwargs"], version)
+        model = RainbowDQN(policy, games, policy_kwargs=arguments, device=device, **hyperparameters)
+    try:
+        model.set_parameters({"policy": weights, "policy.optimizer": model.policy.optimizer.state_dict()})
+    except RuntimeError as error:
+        raise ValueError(
+            f"The agent for {task.id} does not fit an env with {model.observation_space} and {model.action_space}: "
+            "pass one with the observations and actions that it trained on."
+        ) from error
     model.exploration_rate = settings["exploration_rate"]
+    model.configure(**changes)
     return model
 
 
-def load_pretrained(env_id: str = "Snake-20x20-v0", env: VectorEnv | None = None, device: str = "auto") -> RainbowDQN:
-    """The best agent that we have trained for this id's default observation and actions."""
+def load_pretrained(
+    env_id: str = "Snake-20x20-v0", env: Any = None, device: str = "auto", **changes: Any
+) -> RainbowDQN:
+    """The best agent that we have trained for this id. The other arguments are those of :func:`import_agent`."""
     shipped = sorted(path.stem for path in _SHIPPED.glob("*.json"))
     if env_id not in shipped:
         raise ValueError(f"There is no pretrained agent for {env_id!r}: choose from {', '.join(shipped)}.")
-    return import_agent(_SHIPPED / env_id, env, device)
+    return import_agent(_SHIPPED / env_id, env, device, **changes)

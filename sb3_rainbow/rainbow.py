@@ -1,211 +1,233 @@
 """Rainbow DQN (Hessel et al. 2018) for Stable-Baselines3."""
 
-import inspect
-from collections.abc import Callable
-from typing import Any, ClassVar
+import pkgutil
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from stable_baselines3.common.utils import get_parameters_by_name, polyak_update
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.utils import FloatSchedule
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from sb3_rainbow import hyperparameters
-from sb3_rainbow.acceleration import GraphedUpdate, descend, fast_cpu_matmul
-from sb3_rainbow.buffers import CompactReplayBuffer, ReplaySamples
+from sb3_rainbow.buffers import replay
+from sb3_rainbow.common import checks, generators
+from sb3_rainbow.common.descent import compiled_for_cuda, descend, require_finite_weights
+from sb3_rainbow.common.files import File
+from sb3_rainbow.common.threads import two_sides
 from sb3_rainbow.diagnostics import Diagnostics
-from sb3_rainbow.envs import recipe_of
-from sb3_rainbow.noisy import Noise
-from sb3_rainbow.persistence import SavableAlgorithm
+from sb3_rainbow.envs import Task, normalising, task_of
+from sb3_rainbow.envs.capture import capture_env, restore_env
+from sb3_rainbow.envs.making import as_vec_env, for_training
+from sb3_rainbow.envs.masks import MaskReader, checked_masks
+from sb3_rainbow.heads import Evidence
+from sb3_rainbow.hyperparameters import NAMES, PACING, Hyperparameters, as_attributes, refuse_unknown
+from sb3_rainbow.lookahead import Lesson, Lookahead
+from sb3_rainbow.networks import Noise
 from sb3_rainbow.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RainbowPolicy
-from sb3_rainbow.prioritized import PrioritizedReplayBuffer
-from sb3_rainbow.schedules import HoldThenDecay, Ramp
-from sb3_rainbow.snake_policy import SnakePolicy
-from sb3_rainbow.support import CHECK_EVERY_UPDATES, first_ends, widened_ends
-from sb3_rainbow.values import CategoricalValues
+from sb3_rainbow.policies.exploration import EpsilonGreedy, Greedy, uniform_actions
+from sb3_rainbow.saving import archives, buffers, migration
+from sb3_rainbow.schedules import HoldThenDecay, RunPlan
+from sb3_rainbow.targets import Batch, DoubleQ, MaxQ, Networks, batch_of, of_actions
 
 _PRIORITY_FLOOR = 1e-5  # Keeps a mastered transition's weight from dwarfing the rest of its batch.
-_POLICY_SWITCHES = ("dueling", "noisy", "distributional", "n_atoms")
+_ADAPT_EVERY = 25  # In updates.
+_LOGS_PER_RUN, _MIN_LOG_GAP = 100, 500  # The gap is in transitions.
+_SAVED_AS_THEY_ARE = (
+    *("policy_class", "observation_space", "action_space", "n_envs", "verbose", "tensorboard_log", "architecture"),
+    *("plan", "has_learned", "num_timesteps", "_n_updates", "_episode_num", "ep_info_buffer", "ep_success_buffer"),
+)
 
 
-class RainbowDQN(SavableAlgorithm):
-    """DQN with double Q-learning, a dueling head, C51, noisy layers, n-step returns and prioritised replay.
+@as_attributes
+class RainbowDQN(OffPolicyAlgorithm):
+    """DQN with double Q-learning, dueling streams, C51, noisy layers, n-step returns and prioritised replay.
 
-    Arguments left at None follow the policy and the number of envs. Those not listed here are SB3's.
+    The other arguments are the fields of :class:`~sb3_rainbow.hyperparameters.Hyperparameters`. Each is also an
+    attribute, and assigning to one either takes effect or raises an error.
 
-    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy", "SnakePolicy" or a class
+    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy", another policy that the package exports, or a class
     :param env: a Gymnasium ``VectorEnv``, an SB3 ``VecEnv``, a single env or an id
-    :param learning_rate: a constant or a schedule; by default it decays over the run's second half
-    :param buffer_size: in transitions, over all envs
-    :param learning_starts: transitions in the buffer before the first update
-    :param train_freq: vector steps between rounds of ``gradient_steps`` updates
-    :param n_steps: steps of reward in each return; 1 turns n-step returns off
-    :param target_update_gradient_steps: updates between copies to the target network
-    :param double: let the online network choose the next action, and the target network value it
-    :param dueling: learn the state's value and the actions' advantages apart
-    :param noisy: explore with noisy layers; off: epsilon-greedy, drawn per env
-    :param distributional: learn the return's distribution (C51); off: its mean, under a Huber loss
-    :param prioritized: replay transitions in proportion to their loss
-    :param n_atoms: points in the C51 support
-    :param v_min: the support's low end; None fits it to the returns as training goes
-    :param v_max: the support's high end; None likewise
-    :param alpha: the exponent on priorities
-    :param beta_initial: where the importance weights' exponent starts, on its way to 1
-    :param beta_anneal_steps: gradient steps until beta is 1; by default, as many as the run will make
-    :param planned_timesteps: the whole budget in transitions, when it is spent over several ``learn()`` calls
-    :param cuda_graph: on a GPU, replay each update as a CUDA graph (experimental)
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
         "MlpPolicy": MlpPolicy,
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
-        "SnakePolicy": SnakePolicy,
     }
+    policy: RainbowPolicy
+    policy_class: type[RainbowPolicy]
+    action_space: spaces.Discrete
+    replay_buffer: Any
+    env: Any
 
     def __init__(
         self,
         policy: str | type[RainbowPolicy],
         env: GymEnv | VectorEnv | str | None,
-        learning_rate: float | Schedule | None = None,
-        buffer_size: int | None = None,
-        learning_starts: int | None = None,
-        batch_size: int | None = None,
-        tau: float = 1.0,
-        gamma: float | None = None,
-        train_freq: int | tuple[int, str] | None = None,
-        gradient_steps: int | None = None,
-        *,
-        n_steps: int | None = None,
-        target_update_gradient_steps: int | None = None,
-        double: bool = True,
-        dueling: bool = True,
-        noisy: bool = True,
-        distributional: bool = True,
-        prioritized: bool = True,
-        n_atoms: int = 51,
-        v_min: float | None = None,
-        v_max: float | None = None,
-        alpha: float | None = None,
-        beta_initial: float = 0.4,
-        beta_anneal_steps: int | None = None,
-        planned_timesteps: int | None = None,
-        exploration_fraction: float = 0.1,
-        exploration_initial_eps: float = 1.0,
-        exploration_final_eps: float | None = None,
-        max_grad_norm: float = 10.0,
-        replay_buffer_class: type[CompactReplayBuffer] | None = None,
-        replay_buffer_kwargs: dict[str, Any] | None = None,
-        policy_kwargs: dict[str, Any] | None = None,
-        stats_window_size: int | None = None,
+        *in_order: Any,
         tensorboard_log: str | None = None,
         verbose: int = 0,
-        seed: int | None = None,
         device: th.device | str = "auto",
-        cuda_graph: bool = False,
         _init_setup_model: bool = True,
-        **unknown: Any,
+        **by_name: Any,
     ) -> None:
-        given = {name: value for name, value in locals().items() if name in hyperparameters.NAMES}
-        hyperparameters.refuse_unknown(unknown, inspect.signature(RainbowDQN).parameters)
-        if isinstance(policy, str) and policy not in self.policy_aliases:
-            raise ValueError(f"policy={policy!r} is unknown: use one of {', '.join(self.policy_aliases)}.")
-        super().__init__(
-            policy,
-            env,  # type: ignore[arg-type]
-            learning_rate=0.0,
-            replay_buffer_class=replay_buffer_class,
-            replay_buffer_kwargs=dict(replay_buffer_kwargs or {}),
-            policy_kwargs=dict(policy_kwargs or {}),
-            tensorboard_log=tensorboard_log,
-            verbose=verbose,
-            device=device,
-            support_multi_env=True,
-            sde_support=False,
-        )
-        vars(self).update(given)
-        self.stats_window_size = stats_window_size
-        self.env_recipe = None if self.env is None else recipe_of(self.env)
-        self._defaulted: list[str] = []
-        self._architecture: dict[str, Any] = {}
-        self._support_fitted = False
-        self._lifetime_timesteps = 0
-        self._run = Ramp()
-        self._beta_ramp = Ramp()
-        self.exploration_rate = 0.0 if noisy else exploration_initial_eps
-        self._seeded = False
+        refuse_unknown(by_name)
+        subclass_attributes, settings = set(vars(self)), Hyperparameters(*in_order, **by_name)
+        common: dict[str, Any] = {"tensorboard_log": tensorboard_log, "verbose": verbose, "device": device}
+        super().__init__(policy, env, 0.0, support_multi_env=True, sde_support=False, **common)  # type: ignore[arg-type]
+        self.hyperparameters = settings
+        self.defaulted: set[str] = set()  # Those that were left at None.
+        self.architecture: dict[str, Any] = {}
+        self.plan, self.diagnostics = RunPlan(), Diagnostics()
+        self.has_learned = self.is_learning = False
+        self.checkpoint_extra: Any = None
+        self._stated_task: Task | None = None
+        self._is_seeded = self._is_mid_step = self._logs_by_steps = False
+        self._masks: Any = None  # For _last_obs.
+        self._mask_reader: MaskReader | None = None
+        self._unsaved = set(vars(self)) - subclass_attributes | {"_unsaved", "_lookahead", "_graphed_loss"}
         if _init_setup_model:
             self._setup_model()
 
+    # Learning
+
     def train(self, gradient_steps: int, batch_size: int) -> None:
-        buffer = self.replay_buffer
-        self.policy.set_training_mode(True)
-        self._update_learning_rate(self.policy.optimizer)
-        update = self._graphed_update or self._update
-        with fast_cpu_matmul(batch_size):
-            for _ in range(gradient_steps):
-                if self._n_updates % CHECK_EVERY_UPDATES == 0:
-                    self._fit_support()
-                if isinstance(buffer, PrioritizedReplayBuffer):
+        policy, settings, buffer = self.policy, self.hyperparameters, self.replay_buffer
+        period, last = settings.target_update_gradient_steps, self._n_updates + gradient_steps
+        policy.set_training_mode(True)
+        self._update_learning_rate(policy.optimizer)
+        with nullcontext() if self.is_learning else self.sharing_cores():
+            while (first := self._n_updates) < last:
+                if settings.prioritized:
                     buffer.beta = self.beta
-                batch = buffer.sample(batch_size, env=self._vec_normalize_env)
-                priorities = update(batch)
-                if isinstance(buffer, PrioritizedReplayBuffer):
-                    buffer.update_priorities(batch.indices, priorities + _PRIORITY_FLOOR)
-                self._n_updates += 1
-                if self._n_updates % self.target_update_gradient_steps == 0:
-                    self._update_target()
+                most = min(last - first, period - first % period)
+                done = self._lookahead.run_round(
+                    most, batch_size, lambda nets: self._lesson(nets, batch_size), self._update
+                )
+                self._n_updates, self.has_learned = first + len(done), True
+                for lesson, priorities in done if settings.prioritized else ():
+                    buffer.update_priorities(lesson.batch.indices, priorities.cpu().numpy() + _PRIORITY_FLOOR)
+                if self._n_updates % period == 0:
+                    policy.q_net_target.follow(policy.q_net, settings.tau)
+                if -first % _ADAPT_EVERY < len(done):
+                    batch, targets = done[-1][0]
+                    policy.adapt_head(
+                        Evidence(targets, batch.rewards, batch.discounts, settings.n_steps, self._rewards)
+                    )
 
-    def _update(self, batch: ReplaySamples) -> th.Tensor:
+    @th.no_grad()
+    def _lesson(self, networks: Networks, batch_size: int) -> Lesson:
+        """Sample a batch, and work out its targets."""
+        settings = self.hyperparameters
+        samples = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
+        batch = batch_of(samples, self.policy, settings.gamma, settings.use_masking)
+        target = settings.target or (DoubleQ() if settings.double else MaxQ())
+        return Lesson(batch._replace(next_inputs=None), target(batch, networks))
+
+    def _update(self, lesson: Lesson) -> th.Tensor | None:
         """One gradient step. Returns the transitions' new priorities."""
-        policy, values = self.policy, self.policy.values
+        policy, settings = self.policy, self.hyperparameters
+        compute = self._graphed_loss if settings.cuda_graph and self.device.type == "cuda" else self._loss
+        loss, losses, outputs = compute(lesson.batch, lesson.targets, Noise() if settings.noisy else None)
+        norm = descend(policy.optimizer, loss, settings.max_grad_norm)
+        self.diagnostics.note_update(loss, norm, len(losses))
+        return (
+            policy.head.priorities(outputs.detach(), lesson.targets, losses.detach()) if settings.prioritized else None
+        )
 
-        def of_actions(outputs: th.Tensor, actions: th.Tensor) -> th.Tensor:
-            # (batch, actions, atoms) -> (batch, atoms)
-            rows = outputs.flatten(0, 1)
-            return rows.index_select(0, th.arange(0, len(rows), outputs.shape[1], device=rows.device) + actions)
+    def _loss(self, batch: Batch, targets: Any, noise: Noise | None) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        outputs = of_actions(self.policy.outputs(self.policy.q_net, batch.inputs, noise), batch.actions)
+        losses = self.policy.head.loss(outputs, targets)
+        return (losses if batch.weights is None else losses * batch.weights).mean(), losses, outputs
 
-        with th.no_grad():
-            next_inputs = policy.prepare(batch.next_observations)
-            next_outputs = policy.outputs(policy.q_net_target, next_inputs, Noise.SHARED)
-            ranking = policy.outputs(policy.q_net, next_inputs, Noise.SHARED) if self.double else next_outputs
-            next_outputs = of_actions(next_outputs, values.mean(ranking).argmax(dim=1))
+    def _rewards(self) -> np.ndarray:
+        rewards, normaliser = self.replay_buffer.rewards[: self.replay_buffer.size()], self._vec_normalize_env
+        return rewards if normaliser is None else normaliser.normalize_reward(rewards)
 
-        outputs = policy.outputs(policy.q_net, policy.prepare(batch.observations), Noise.SHARED)
-        outputs = of_actions(outputs, batch.actions.flatten().long() - int(policy.action_space.start))
-        losses, priorities = values.loss(outputs, next_outputs, batch.rewards, batch.discounts * (1 - batch.dones))
-        loss = (losses * batch.weights.squeeze(1)).mean()
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int | Literal["auto"] | None = "auto",
+        tb_log_name: str = "RainbowDQN",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Train for ``total_timesteps`` more transitions, counted over all envs.
 
-        norm = descend(policy.optimizer, loss, self.max_grad_norm)
-        self._diagnostics.note_update(loss, norm)
-        return priorities
+        :param log_interval: "auto" logs about 100 times a run; a number counts episodes, as in SB3
+        """
+        self._start_run(checks.whole_number("total_timesteps", total_timesteps, 0), reset_num_timesteps)
+        arguments = callback, reset_num_timesteps, tb_log_name, progress_bar
+        total_timesteps, callback = self._setup_learn(int(total_timesteps), *arguments)
+        if self._mask_reader is not None and self._masks is None:
+            self._masks = self._mask_reader.current()
+        self._logs_by_steps, self.is_learning = log_interval == "auto", True
+        episodes: Any = None if self._logs_by_steps else log_interval
+        try:
+            with self.sharing_cores(), normalising.keeping_raw_finals(self._vec_normalize_env):
+                callback.on_training_start(locals(), globals())
+                while self.num_timesteps < total_timesteps and self._collect_and_train(
+                    total_timesteps, callback, episodes
+                ):
+                    pass
+        finally:
+            if self._is_mid_step:  # A step was taken but not stored, so the next learn() resets the env.
+                self._last_obs = None
+            self.is_learning = self._is_mid_step = False
+        require_finite_weights(self.policy.q_net)
+        callback.on_training_end()
+        if self._logs_by_steps and self.diagnostics.logged_at != self.plan.timesteps:
+            self.dump_logs()
+        return self
 
-    def _update_target(self) -> None:
-        online, target = self.policy.q_net, self.policy.q_net_target
-        polyak_update(online.parameters(), target.parameters(), self.tau)
-        polyak_update(get_parameters_by_name(online, ["running_"]), get_parameters_by_name(target, ["running_"]), 1.0)
+    def _collect_and_train(self, total_timesteps: int, callback: Any, log_interval: int | None) -> bool:
+        """Returns whether to go on. Rounds follow the run's own count, so a budget can end anywhere."""
+        frequency, unit = self.hyperparameters.train_freq
+        wanted = count = frequency
+        if unit is TrainFrequencyUnit.STEP:
+            wanted -= self.plan.timesteps // self.n_envs % frequency
+            count = min(wanted, -((self.num_timesteps - total_timesteps) // self.n_envs))
+        rollout = self.collect_rollouts(
+            self.env, callback, TrainFreq(count, unit), self.replay_buffer, None, 0, log_interval
+        )
+        settings, collected = self.hyperparameters, rollout.episode_timesteps + (frequency - wanted) * self.n_envs
+        is_due = rollout.continue_training and count == wanted and settings.gradient_steps != 0
+        if is_due and replay.missing(self.replay_buffer, settings.learning_starts) < 0:
+            self.train(collected if settings.gradient_steps < 0 else settings.gradient_steps, settings.batch_size)
+        return rollout.continue_training
 
-    def _fit_support(self) -> None:
-        values = self.policy.values
-        if not isinstance(values, CategoricalValues):
-            return
-        reach = values.take_reach()
-        self._diagnostics.note_reach(reach)
-        if self._support_fitted:
-            ends = widened_ends(reach, self.v_min, self.v_max)
-        else:
-            rewards = self.replay_buffer.rewards[: self.replay_buffer.size()]
-            if not rewards.any():
-                return
-            extremes = np.array([rewards.min(), rewards.max()])
-            if self._vec_normalize_env is not None:
-                extremes = self._vec_normalize_env.normalize_reward(extremes)
-            low, high = extremes.tolist()
-            ends, self._support_fitted = first_ends(low, high, self.v_min, self.v_max), True
-        if ends != (reach.v_min, reach.v_max) and None in (self.v_min, self.v_max):
-            self.policy.set_support(*ends)
+    def _start_run(self, timesteps: int, is_new: bool) -> None:
+        settings, buffer, normaliser = self.hyperparameters, self.replay_buffer, self._vec_normalize_env
+        if self.env is None:
+            raise ValueError("This model has no env to learn from: use load(path, env) or set_env(env).")
+        if normaliser is not None and normaliser.observation_space != self.observation_space:
+            raise ValueError("A wrapper outside VecNormalize changes the observations: apply VecNormalize last.")
+        if not self._is_seeded:
+            self.set_random_seed(settings.seed)
+        replay.set_returns(buffer, settings.gamma, settings.n_steps)
+        warm_up = max(0, replay.missing(buffer, settings.learning_starts))
+        self.plan.lay_out(settings, timesteps, self.n_envs, self._n_updates, warm_up, is_new)
+        self._update_current_progress_remaining(0, 0)
+        self._mask_reader = MaskReader(self.env) if settings.use_masking else None
+        self._stats_window_size = settings.stats_window_size or max(100, self.n_envs)
+        if is_new or self._last_obs is None:
+            replay.end_episodes(buffer)
+            self.diagnostics.start_episodes(self.n_envs)
+            self._masks = None
+        self.diagnostics.start_interval(self.plan.timesteps)
+
+    def sharing_cores(self) -> AbstractContextManager[None]:
+        """Inside this, the model puts a second core to work in its own way, and not through torch's threads."""
+        return two_sides(self.policy.has_large_operations(self.hyperparameters.batch_size))
+
+    # Acting
 
     def predict(
         self,
@@ -213,83 +235,393 @@ class RainbowDQN(SavableAlgorithm):
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """Actions from the mean weights if ``deterministic``; otherwise with each game's own noise or epsilon."""
-        actions, state = self.policy.predict(observation, state, episode_start, deterministic)
-        if not deterministic and not self.noisy:
-            explores = th.rand(actions.shape).numpy() < self.exploration_rate
-            actions = np.where(explores, self._random_actions(actions.shape), actions)
-        return actions, state
+        """Actions from the mean weights if ``deterministic``; otherwise as in training, with each game's own noise.
+
+        :param action_masks: True for the actions that may be taken
+        """
+        settings = self.hyperparameters
+        self.policy.set_training_mode(False)
+        batch, is_batch = self.policy.obs_to_tensor(observation)
+        values = self.policy.rank_actions(batch, deterministic).cpu().numpy()
+        if action_masks is not None:
+            values = np.where(checked_masks(action_masks, *values.shape), values, -np.inf)
+        choose = (
+            Greedy() if deterministic else settings.exploration or (Greedy() if settings.noisy else EpsilonGreedy())
+        )
+        actions = choose(values, self.exploration_rate) + self.action_space.start
+        return (actions if is_batch else actions.reshape(())), state
 
     def q_values(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
         """Expected returns under the mean weights, in shape (n, actions)."""
-        self.policy.set_training_mode(False)
-        with th.no_grad():
-            return self.policy(self.policy.obs_to_tensor(observation)[0]).cpu().numpy()
+        return self.policy.head.mean(self._outputs(observation)).detach().cpu().numpy()
 
     def return_distribution(self, observation: np.ndarray | dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The support, in shape (atoms,), and each action's probabilities, in shape (n, actions, atoms)."""
-        policy = self.policy
-        if not isinstance(policy.values, CategoricalValues):
+        """Returns, and their probabilities in shape (n, actions, atoms). The returns are shaped alike, or (atoms,) if
+        the head has one support for all."""
+        head = self.policy.head
+        if head.outputs_per_action == 1:
             raise ValueError("With distributional=False there is no distribution: use q_values().")
-        policy.set_training_mode(False)
-        with th.no_grad():
-            logits = policy.outputs(policy.q_net, policy.prepare(policy.obs_to_tensor(observation)[0]), Noise.OFF)
-        return policy.values.support.cpu().numpy().copy(), logits.softmax(dim=2).cpu().numpy()
+        values, probabilities = head.distribution(self._outputs(observation))
+        return getattr(head, "support", values).detach().cpu().numpy().copy(), probabilities.detach().cpu().numpy()
+
+    @th.no_grad()
+    def _outputs(self, observation: Any) -> th.Tensor:
+        self.policy.set_training_mode(False)
+        return self.policy.outputs(self.policy.q_net, self.policy.prepare(self.policy.obs_to_tensor(observation)[0]))
+
+    # SB3's collect_rollouts calls these. Its own versions take milliseconds a step at 2048 envs.
+
+    def _sample_action(self, *_: Any, **__: Any) -> tuple[np.ndarray, np.ndarray]:
+        self._is_mid_step = True
+        if self.has_learned or replay.missing(self.replay_buffer, self.hyperparameters.learning_starts) <= 0:
+            options = {} if self._masks is None else {"action_masks": self._masks}
+            actions = self.predict(self._last_obs, deterministic=False, **options)[0]  # type: ignore[arg-type]
+        else:
+            allowed = np.ones((self.n_envs, self.action_space.n), bool) if self._masks is None else self._masks
+            actions = uniform_actions(allowed) + self.action_space.start
+        return actions, actions
+
+    def _update_info_buffer(self, infos: Sequence[dict[str, Any]], dones: Any = None) -> None:
+        if ended := [infos[env] for env in dones.nonzero()[0].tolist()]:
+            super()._update_info_buffer(ended, np.ones(len(ended), bool))
+
+    def _store_transition(
+        self, _: Any, actions: np.ndarray, new_obs: Any, rewards: np.ndarray, dones: np.ndarray, infos: Sequence[Any]
+    ) -> None:
+        buffer, normaliser, raw_obs, raw_new_obs = self.replay_buffer, self._vec_normalize_env, self._last_obs, new_obs
+        if normaliser is not None:
+            raw_obs, raw_new_obs = self._last_original_obs, normaliser.get_original_obs()
+            rewards = normaliser.get_original_reward()
+        replay.add_step(buffer, raw_obs, raw_new_obs, actions, rewards, dones, infos)
+        if self._mask_reader is not None:
+            self._masks = self._mask_reader.current(dones, infos)
+            replay.mask_newest(buffer, *self._mask_reader.reached(self._masks, dones, infos))
+        if getattr(source := self.env.unwrapped, "has_idle_steps", False):
+            replay.discard_newest(buffer, source.idle.nonzero()[0])
+        self.diagnostics.note_step(rewards, dones)
+        self.plan.advance(self.n_envs)
+        self._last_obs, self._last_original_obs, self._is_mid_step = new_obs, raw_new_obs, False
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        self._current_progress_remaining = self.plan.progress_remaining
+
+    def _on_step(self) -> None:
+        gap = max(_MIN_LOG_GAP, (self.plan.progress.end - self.plan.start) // _LOGS_PER_RUN)
+        if self._logs_by_steps and self.plan.timesteps % gap < self.n_envs:
+            self.dump_logs()
+
+    def dump_logs(self) -> None:
+        figures = self.diagnostics.take(self.policy, self.replay_buffer, self.plan.timesteps)
+        figures |= {"train/beta": self.beta} if self.hyperparameters.prioritized else {}
+        figures |= {"rollout/exploration_rate": self.exploration_rate} if self.hyperparameters.uses_epsilon else {}
+        for key, value in figures.items():
+            self.logger.record(key, value)
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        super().dump_logs()
+
+    # Settings
+
+    @property
+    def n_updates(self) -> int:
+        """Gradient steps so far. Beta, target copies and resets follow this count."""
+        return self._n_updates
+
+    @n_updates.setter
+    def n_updates(self, count: int) -> None:
+        self._n_updates = checks.whole_number("n_updates", count, 0)
+
+    @property
+    def beta(self) -> float:
+        """The importance weights' exponent for the next update."""
+        return self.plan.beta(self.hyperparameters, self._n_updates)
+
+    @property
+    def beta_horizon(self) -> int:
+        """The gradient step at which beta reaches 1. It is set when ``learn()`` starts."""
+        return self.plan.beta_ramp.end
+
+    @property
+    def remaining_timesteps(self) -> int:
+        """Transitions left of the run that ``learn()`` began."""
+        return self.plan.remaining
+
+    @property
+    def exploration_rate(self) -> float:
+        """Epsilon. Assigning a number holds it there."""
+        return self.plan.epsilon(self.hyperparameters) if self.hyperparameters.uses_epsilon else 0.0
+
+    @exploration_rate.setter
+    def exploration_rate(self, rate: float) -> None:
+        if rate or self.hyperparameters.uses_epsilon:
+            self.configure(exploration_initial_eps=rate, exploration_final_eps=rate)
+
+    @property
+    def lr_schedule(self) -> Schedule:
+        return FloatSchedule(self.hyperparameters.learning_rate)
+
+    @lr_schedule.setter
+    def lr_schedule(self, schedule: Schedule) -> None:
+        self.configure(learning_rate=schedule)
+
+    @property
+    def task(self) -> Task:
+        """What ``evaluate(model)`` plays. It follows the env, unless one is assigned."""
+        if self.env is None or self._stated_task is not None:
+            return self._stated_task or Task(None)
+        return task_of(self.env)
+
+    @task.setter
+    def task(self, task: Task | None) -> None:
+        self._stated_task = task
+
+    def configure(self, **changes: Any) -> None:
+        """Change hyperparameters. If one is refused, none is changed."""
+        settings, touched = self.hyperparameters.changed(changes, self._defaults())
+        if self.replay_buffer is not None and "replay" in touched:
+            self.replay_buffer = replay.refilled(self._make_buffer(settings), self.replay_buffer)
+        elif self.replay_buffer is not None and "returns" in touched:
+            replay.set_returns(self.replay_buffer, settings.gamma, settings.n_steps)
+        self.hyperparameters, self.policy.risk = settings, settings.risk
+        self.defaulted -= {name for name, value in changes.items() if value is not None}
+        if "range" in touched:
+            self.policy.set_range(settings.v_min, settings.v_max)
+        if "beta" in touched:
+            self.plan.restart_beta(settings, self._n_updates)
+        if "epsilon" in touched:
+            self.plan.restart_epsilon(settings)
+        if "seed" in touched:
+            self._is_seeded = False
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed everything from hashes of ``seed``, since game ``i`` plays its env seed plus ``i``."""
+        if seed is None:
+            return
+        # The step count keeps a loaded model from replaying the games that it began with.
+        global_seed, env_seed = np.random.SeedSequence([seed, self.plan.timesteps]).generate_state(2).tolist()
+        generators.seed_all(global_seed)
+        self.action_space.seed(global_seed)
+        if self.env is not None:
+            # Fits 31 bits, as some envs require, and stays clear of the small seeds that evaluations use.
+            self.env.seed(2**30 + env_seed % 2**29)
+        self._is_seeded = True
+
+    def set_env(self, env: GymEnv | VectorEnv | str, force_reset: bool = True) -> None:
+        """As in SB3. If the model's observations are normalised and this env's are not, it gains the normaliser."""
+        if env is not self.env:
+            env = self._fitted(env)
+        if self.is_learning and force_reset:
+            raise ValueError("The env cannot be reset inside learn(): call set_env between two learn() calls.")
+        if self.replay_buffer is not None and env.num_envs != self.n_envs:
+            raise ValueError(f"The model has {self.n_envs} envs: to change their number, use load(path, env).")
+        self._adopt(env)
+        self._last_obs = None if force_reset else self._last_obs
+        if self.replay_buffer is None:
+            self.replay_buffer = self._make_buffer(self.hyperparameters)
+
+    def _fitted(self, env: Any) -> VecEnv:
+        task = self.task
+        fitted = task.complete(as_vec_env(env, monitor=True), self.observation_space)
+        if fitted.action_space != self.action_space:
+            raise ValueError(f"Action spaces do not match: {self.action_space} != {fitted.action_space}")
+        is_kept = self.replay_buffer is None or fitted.observation_space == self.observation_space
+        if not (is_kept and self.policy.accepts(fitted.observation_space)):
+            raise ValueError(f"Observation spaces do not match: {self.observation_space} != {fitted.observation_space}")
+        normalising.start_from(fitted, task.statistics)
+        return fitted
+
+    def _adopt(self, env: Any) -> None:
+        if env is not self.env:
+            self.env, self._stated_task, self.observation_space = env, None, env.observation_space
+            self._vec_normalize_env = unwrap_vec_normalize(env)
+        if env.num_envs != self.n_envs:
+            self.n_envs = env.num_envs
+            self.configure(**dict.fromkeys(self.defaulted.intersection(PACING)))
+
+    # Building
+
+    _wrap_env = staticmethod(for_training)
+
+    def _get_policy_from_name(self, policy_name: str) -> type[BasePolicy]:
+        exported = [name for name in pkgutil.resolve_name("sb3_rainbow:__all__") if name.endswith("Policy")]
+        if policy_name not in (names := dict.fromkeys([*self.policy_aliases, *exported])):
+            raise ValueError(f"policy={policy_name!r} is unknown: use one of {', '.join(names)}.")
+        return self.policy_aliases.get(policy_name) or pkgutil.resolve_name(f"sb3_rainbow:{policy_name}")
+
+    def _defaults(self) -> dict[str, Any]:
+        defaults = self.policy_class.default_hyperparameters(self.n_envs, self.observation_space)
+        return defaults | {"learning_rate": HoldThenDecay(defaults["learning_rate"])}
 
     def _setup_model(self) -> None:
         # Not the parent's, which cannot give a custom buffer n_steps, and allocates one even for inference.
-        self._check_spaces_and_policy()
-        self._resolve_hyperparameters()
-        self._setup_lr_schedule()
-        self._convert_train_freq()
-        if not self._architecture:  # A new model. A loaded one leaves the global generators alone.
-            self.set_random_seed(self.seed)
-        arguments = {**self.policy_kwargs, **self._architecture}
-        arguments |= {name: getattr(self, name) for name in _POLICY_SWITCHES}
-        arguments["support"] = first_ends(-1.0, 1.0, self.v_min, self.v_max)
-        policy: Any = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
-        self.policy = policy.to(self.device)
-        self._architecture = self.policy.architecture()
-        if self.env is not None:
-            self.replay_buffer = self._make_buffer(self.buffer_size)
-        self._diagnostics = Diagnostics(self.device)
-        self._forget_recorded_update()
-
-    def _forget_recorded_update(self) -> None:
-        self._graphed_update: Callable[[ReplaySamples], th.Tensor] | None = None
-        if self.device.type == "cuda" and self.cuda_graph and self.policy.optimizer.defaults.get("fused"):
-            self._graphed_update = GraphedUpdate(self._update, self.policy.optimizer)
-
-    def _check_spaces_and_policy(self) -> None:
         if not hasattr(self, "action_space"):
             raise ValueError("RainbowDQN needs an env: pass one, or use RainbowDQN.load().")
-        if not isinstance(self.action_space, spaces.Discrete):
-            raise ValueError(
-                f"RainbowDQN needs a Discrete action space, not {self.action_space}: "
-                "discretise the actions with a wrapper, or use SAC or PPO."
-            )
         if not issubclass(self.policy_class, RainbowPolicy):
             raise TypeError(f"{self.policy_class} is not a Rainbow policy: subclass sb3_rainbow.MlpPolicy.")
-        for name in (*_POLICY_SWITCHES, "support"):
-            if name in self.policy_kwargs:
-                raise ValueError(f"policy_kwargs has {name!r}: set it through RainbowDQN's own arguments.")
-        known = inspect.signature(RainbowPolicy).parameters.keys() | inspect.signature(self.policy_class).parameters
-        hyperparameters.refuse_unknown(self.policy_kwargs, known)
+        settings = self.hyperparameters
+        if not self.architecture:  # A new model. A loaded one has its defaults, and leaves the generators alone.
+            self.hyperparameters = settings.filled(self._defaults())
+            self.defaulted = {name for name in NAMES if getattr(settings, name) is None}
+            settings = self.hyperparameters
+            self.set_random_seed(settings.seed)
+        arguments = settings.policy_arguments(self.policy_class) | self.architecture
+        self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
+        self.architecture = self.policy.to(self.device).architecture()
+        self._lookahead = Lookahead(self.policy)
+        self._graphed_loss = compiled_for_cuda(self._loss)
+        if self.env is not None:
+            self.replay_buffer = self._make_buffer(settings)
 
-    def _resolve_hyperparameters(self) -> None:
-        for name in ("n_steps", "gamma", "alpha"):  # Where SB3 users are used to putting these.
-            if name in self.replay_buffer_kwargs:
-                value = self.replay_buffer_kwargs.pop(name)
-                if getattr(self, name) not in (None, value):
-                    raise ValueError(f"{name} is given twice, and differently: drop it from replay_buffer_kwargs.")
-                setattr(self, name, value)
-        policy_class: Any = self.policy_class
-        defaults = policy_class.default_hyperparameters(self.n_envs, self.observation_space)
-        defaults["learning_rate"] = HoldThenDecay(defaults["learning_rate"])
-        for name, value in defaults.items():
-            if getattr(self, name) is None:
-                setattr(self, name, value)
-                self._defaulted = sorted({*self._defaulted, name})
-        vars(self).update(hyperparameters.checked(vars(self)))
-        self._stats_window_size = self.stats_window_size or max(100, self.n_envs)
+    def _make_buffer(self, settings: Hyperparameters, size: int | None = None) -> Any:
+        self._lookahead.forget()
+        offered = {"device": self.device, "n_envs": self.n_envs, "n_steps": settings.n_steps, "gamma": settings.gamma}
+        offered |= {"alpha": settings.alpha} if settings.prioritized else {}
+        if settings.seed is not None:
+            offered["seed"] = int(np.random.SeedSequence([settings.seed, 0, 1]).generate_state(1)[0])
+        layout = size or settings.buffer_size, self.observation_space, self.action_space
+        kind, given = settings.replay_buffer_class, settings.replay_buffer_kwargs or {}
+        return replay.make_buffer(kind, settings.prioritized, *layout, offered=offered, **given)
+
+    # Files. Like all of SB3's, these run code when loaded.
+
+    def get_state(self, exclude: Iterable[str] = (), include: Iterable[str] = ()) -> dict[str, Any]:
+        """All that :meth:`save` writes beside the tensors, with any attributes that a subclass or callback has added."""
+        tensors = {name.partition(".")[0] for name in self._get_torch_save_params()[0]}
+        left_out = self._unsaved.union(self._excluded_save_params(), tensors).difference(include)
+        state = {name: value for name, value in vars(self).items() if name not in left_out}
+        state |= {name: getattr(self, name) for name in (*_SAVED_AS_THEY_ARE, *NAMES)}
+        state |= {"defaulted": sorted(self.defaulted), "task": self.task.saved()}
+        return {name: value for name, value in state.items() if name not in set(exclude) - set(include)}
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer"], []
+
+    def save(self, path: Any, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """Save the networks, the optimiser, the settings and the task. A failed write leaves an older file whole."""
+        archives.write(path, archives.Archive(self.get_state(exclude or (), include or ()), self.get_parameters()))
+
+    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: Any = "auto") -> None:
+        is_dict = isinstance(load_path_or_dict, dict)
+        super().set_parameters(
+            load_path_or_dict if is_dict else archives.read(load_path_or_dict).parameters, exact_match
+        )
+        self.policy.set_range(self.hyperparameters.v_min, self.hyperparameters.v_max)
+        self._lookahead.forget()
+        self.has_learned = True
+
+    @classmethod
+    def load(  # type: ignore[override]
+        cls,
+        path: File,
+        env: Any = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """Load a model or a checkpoint's model. With no ``env``, no replay buffer is allocated.
+
+        :param custom_objects: as ``kwargs``, but the saved values are not unpickled, and unknown names are passed over
+        :param force_reset: has no effect; only :meth:`load_checkpoint` carries on with unfinished episodes
+        :param kwargs: hyperparameters to change
+        """
+        custom = dict(custom_objects or {})
+        if "lr_schedule" in custom:
+            custom.setdefault("learning_rate", custom["lr_schedule"])
+        archive = archives.read(path, custom)
+        if print_system_info:
+            print(f"== SAVED MODEL SYSTEM INFO ==\n{archive.system_info}")
+        known = {name: value for name, value in custom.items() if name in (*archive.data, *NAMES, "exploration_rate")}
+        return cls._from_archive(archive, env, device, known | kwargs)
+
+    @classmethod
+    def _from_archive(cls, archive: archives.Archive, env: Any, device: Any, changes: dict[str, Any]) -> Self:
+        data = migration.current_data(archive.data, archive.version)
+        data |= {name: changes.pop(name) for name in list(changes) if name in data and name not in NAMES}
+        model = cls(data["policy_class"], None, device=device, _init_setup_model=False)
+        model.hyperparameters = Hyperparameters(**{name: data.pop(name) for name in NAMES if name in data})
+        model.task, model.defaulted = Task.from_saved(data.pop("task")), set(data.pop("defaulted"))
+        vars(model).update(data)
+        with generators.restored():
+            model._setup_model()
+        model.set_parameters(archive.parameters)
+        model.has_learned = data["has_learned"]
+        if "exploration_rate" in changes:
+            model.exploration_rate = changes.pop("exploration_rate")
+        model.configure(**changes)
+        if env is not None:
+            model.set_env(env)
+        return model
+
+    def save_replay_buffer(self, path: File) -> None:  # type: ignore[override]
+        if self.replay_buffer is None:
+            raise ValueError("This model has no replay buffer: it was loaded without an env.")
+        buffers.write(path, self.replay_buffer)
+
+    def load_replay_buffer(self, path: File, truncate_last_traj: bool = True) -> None:  # type: ignore[override]
+        """Take the transitions of any RainbowDQN's saved buffer: all, or the newest that fit a stated ``buffer_size``.
+
+        This model's ``gamma``, ``n_steps`` and ``prioritized`` apply. One that has not trained yet starts
+        from equal priorities.
+        """
+        saved = buffers.read(
+            path, {name: getattr(self, name) for name in ("observation_space", "action_space", "n_envs")}
+        )
+        settings = self.hyperparameters
+        if settings.use_masking and not getattr(saved, "has_masks", False):
+            raise ValueError(f"The buffer in {path} holds no action masks: fill one with use_masking=True.")
+        size = max(settings.buffer_size, saved.buffer_size * saved.n_envs) if "buffer_size" in self.defaulted else None
+        self.replay_buffer = replay.refilled(self._make_buffer(settings, size), saved, self._n_updates > 0)
+        settings.buffer_size = size or settings.buffer_size
+        replay.end_episodes(self.replay_buffer)
+
+    def save_checkpoint(self, path: File, extra: Any = None) -> None:
+        """Save all that an exact resume needs in one file, which :meth:`load` also opens.
+
+        Call it outside ``learn()`` or from a callback's ``_on_rollout_start``.
+
+        :param extra: anything of the caller's, which comes back as ``model.checkpoint_extra``
+        """
+        if self.env is None:
+            raise ValueError("A checkpoint holds the env and the buffer, and this model has none: use save().")
+        if self._is_mid_step:
+            raise RuntimeError("A step is half done: save checkpoints from _on_rollout_start, not _on_step.")
+        run_state = {
+            "buffer": buffers.contents_of(self.replay_buffer),
+            "n_envs": self.n_envs,
+            "env": None if self._last_obs is None else capture_env(self.env),
+            "observations": (self._last_obs, self._last_original_obs, self.diagnostics.live_returns),
+            "masks": self._masks,
+            "lessons": self._lookahead.ready,
+            "generators": generators.get_state(),
+            "has_stated_task": self._stated_task is not None,
+            "extra": extra,
+        }
+        archives.write(path, archives.Archive(self.get_state(), self.get_parameters(), run_state))
+
+    @classmethod
+    def load_checkpoint(cls, path: File, env: Any, device: th.device | str = "auto") -> Self:
+        """Restore a run into a new ``env`` like the original. This also sets the global random generators.
+
+        Carry on with ``learn(model.remaining_timesteps, reset_num_timesteps=False)``.
+        """
+        archive = archives.read(path, with_run_state=True)
+        run: Any = archive.run_state
+        model = cls._from_archive(archive, None, device, {})
+        task, fitted = model.task, None if env is None else model._fitted(env)
+        if fitted is None or fitted.num_envs != run["n_envs"]:
+            raise ValueError(f"{path} was saved with {run['n_envs']} envs: resume it with as many.")
+        model._adopt(fitted)
+        model.replay_buffer = buffers.restored(
+            run["buffer"], lambda size: model._make_buffer(model.hyperparameters, size)
+        )
+        model.replay_buffer.device, model.task = model.device, task if run.get("has_stated_task") else None
+        model.checkpoint_extra, model.plan.is_resumed = run["extra"], True
+        if run["env"] is not None and restore_env(model.env, run["env"]):
+            model._last_obs, model._last_original_obs, model.diagnostics.live_returns = run["observations"]
+            model._masks, model._is_seeded = run.get("masks"), True
+            model._lookahead.ready = run.get("lessons", []) if model.device.type == "cpu" else []
+            generators.set_state(*run["generators"])
+        return model

@@ -1,5 +1,6 @@
 """Resets against primacy bias (Nikishin et al. 2022)."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,18 +8,19 @@ import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 from torch import nn
 
-from sb3_rainbow import checks
-from sb3_rainbow.policies import RainbowPolicy, forget_optimizer_state
+from sb3_rainbow.common import checks
+from sb3_rainbow.common.descent import forget_optimizer_state
+from sb3_rainbow.policies import RainbowPolicy
 
 Layer = list[nn.Module]  # A weight layer, and the normalisation that follows it.
 
 
 def _layers(*modules: nn.Module) -> list[Layer]:
-    """From input to output."""
+    """From input to output. Frozen layers are left out."""
     layers: list[Layer] = []
     for module in (inner for outer in modules for inner in outer.modules()):
         own = list(module.parameters(recurse=False))
-        if not own:
+        if not any(parameter.requires_grad for parameter in own):
             continue
         if not hasattr(module, "reset_parameters"):
             raise TypeError(f"{type(module).__name__} has no reset_parameters(), so it cannot be reset: add one.")
@@ -60,10 +62,14 @@ def reset_networks(model: Any, last_layers: int | None = None, shrink: float = 1
         before = [parameter.clone() for parameter in module.parameters(recurse=False)]
         module.reset_parameters()  # type: ignore[operator]
         for parameter, old in zip(module.parameters(recurse=False), before, strict=True):
-            if kept:
+            if not parameter.requires_grad:
+                parameter.copy_(old)
+            elif kept:
                 parameter.lerp_(old, kept)
-    if isinstance(policy, RainbowPolicy):
-        policy.centre_first_estimates()
+    if isinstance(policy, RainbowPolicy) and policy.q_net.output_layer in changed:
+        policy.add_initial_bias()
+    if last_layers is None and getattr(model, "log_ent_coef", None) is not None:
+        _reset_temperature(model)
 
     for name in ("q_net", "actor", "critic"):
         target = getattr(policy, f"{name}_target", None)
@@ -77,10 +83,16 @@ def reset_networks(model: Any, last_layers: int | None = None, shrink: float = 1
             forget_optimizer_state(optimizer, module.parameters(recurse=False))
 
 
+def _reset_temperature(model: Any) -> None:
+    """SAC's learned weight on entropy goes back to where it began: "auto" at 1, and "auto_0.1" at 0.1."""
+    model.log_ent_coef.fill_(math.log(float(model.ent_coef.partition("_")[2] or 1)))
+    forget_optimizer_state(model.ent_coef_optimizer, [model.log_ent_coef])
+
+
 class PeriodicResetCallback(BaseCallback):
     """Makes the networks forget, and keeps the replay buffer from which they relearn.
 
-    It works on RainbowDQN and on SB3's DQN, SAC and TD3.
+    It works on RainbowDQN and on SB3's DQN, SAC and TD3. Frozen layers stay as they are.
 
     :param every_gradient_steps: updates between resets
     :param last_layers: how many weight layers to re-initialise, counted from the output; None for all
@@ -106,7 +118,8 @@ class PeriodicResetCallback(BaseCallback):
     @property
     def _record(self) -> dict[str, int]:
         # Kept on the model, so that it is saved, and a resumed run resets when an unbroken one would.
-        return vars(self.model).setdefault("_reset_record", {"count": 0, "at": self.model._n_updates})
+        attributes, new = vars(self.model), {"count": 0, "at": self.model._n_updates}
+        return attributes.setdefault("reset_record", attributes.pop("_reset_record", new))  # Its name in format 1.
 
     @property
     def n_resets(self) -> int:

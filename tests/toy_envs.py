@@ -1,5 +1,7 @@
 """Small envs with known answers."""
 
+import io
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -13,6 +15,12 @@ TINY = {"learning_starts": 32, "train_freq": 1, "batch_size": 16, "buffer_size":
 
 def tiny_model(env="CartPole-v1", policy="MlpPolicy", **kwargs):
     return RainbowDQN(policy, env, **TINY | {"policy_kwargs": {"net_arch": [16, 16]}} | kwargs)
+
+
+def reloaded(model, env=None, **kwargs):
+    file = io.BytesIO()
+    model.save(file)
+    return type(model).load(file, env, **kwargs)
 
 
 def snakes(n=8, **kwargs):
@@ -49,6 +57,39 @@ def table_envs(table, n=8, limit=None, **kwargs):
         return gym.wrappers.TimeLimit(Table(table, **kwargs), limit) if limit else Table(table, **kwargs)
 
     return gym.vector.SyncVectorEnv([make] * n)
+
+
+class Cue(gym.Env):
+    """Ten steps, each worth 1 when the action matches the cue. The best score is 10, and chance gives 5."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (1,), np.float32), spaces.Discrete(2)
+
+    def __init__(self, flip=False, offset=0.0, extra=None):
+        self.flip, self.offset = flip, offset
+
+    def draw(self):
+        return int(self.np_random.integers(2))
+
+    def observe(self):
+        self.cue = self.draw()
+        return np.float32([2 * self.cue - 1 + self.offset])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        reward, self.steps = float((action == self.cue) != self.flip), self.steps + 1
+        return self.observe(), reward, self.steps == 10, False, {}
+
+
+gym.register("toy/Cue-v0", "toy_envs:Cue")
+
+
+def cue_model(env, **kwargs):
+    """It masters the cue in 300 steps."""
+    return tiny_model(env, gamma=0.0, n_steps=1, learning_rate=1e-2, gradient_steps=1, **kwargs)
 
 
 class Sampled(gym.Env):

@@ -7,7 +7,8 @@ import torch as th
 from toy_envs import snakes, tiny_model, weights
 
 from sb3_rainbow import PeriodicResetCallback, RainbowDQN, SnakeExtractor, evaluate
-from sb3_rainbow.packing import ArrayCodec
+from sb3_rainbow.buffers.codecs import ArrayCodec
+from sb3_rainbow.targets import Networks
 
 pytestmark = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA card")
 
@@ -38,29 +39,26 @@ def test_graph_replays_give_the_eager_result(distributional):
         )
         for graph in (False, True)
     )
-    assert eager._graphed_update is None and graphed._graphed_update is not None
     np.testing.assert_allclose(weights(graphed), weights(eager), atol=2e-3)
 
 
 def test_graph_replays_draw_fresh_noise():
     model = tiny_model(snakes(), "SnakePolicy", device="cuda", cuda_graph=True, learning_rate=0).learn(400)
-    batch = model.replay_buffer.sample(16)
-    assert not th.equal(model._graphed_update(batch).clone(), model._graphed_update(batch))
+    lesson = model._lesson(Networks(model.policy, model.policy.q_net), 16)
+    assert not th.equal(model._update(lesson), model._update(lesson))
 
 
 def test_an_update_never_waits_for_the_card():
     model = tiny_model(snakes(), "SnakePolicy", device="cuda").learn(200)
-    batch = model.replay_buffer.sample(16)
+    lesson = model._lesson(Networks(model.policy, model.policy.q_net), 16)
     th.cuda.set_sync_debug_mode("warn")
     try:
         with warnings.catch_warnings(record=True) as waits:
             warnings.simplefilter("always")
-            model._update(batch)
-            during_update = len(waits)
-            model.dump_logs()
+            model._update(lesson)
     finally:
         th.cuda.set_sync_debug_mode("default")
-    assert (during_update, len(waits)) == (0, 1)
+    assert not waits
 
 
 @pytest.mark.parametrize(
@@ -73,6 +71,14 @@ def test_files_move_between_devices(make_env, policy, tmp_path):
         before, model = weights(model), RainbowDQN.load_checkpoint(tmp_path / "checkpoint", make_env(), device)
         np.testing.assert_array_equal(weights(model), before)
         assert not np.array_equal(weights(model.learn(280, reset_num_timesteps=False)), before)
+
+
+def test_resume_is_exact(tmp_path):
+    model = tiny_model(snakes(), "SnakePolicy", device="cuda", planned_timesteps=800).learn(400)
+    model.save_checkpoint(tmp_path / "checkpoint")
+    unbroken = weights(model.learn(400, reset_num_timesteps=False))
+    resumed = RainbowDQN.load_checkpoint(tmp_path / "checkpoint", snakes(), "cuda")
+    np.testing.assert_array_equal(weights(resumed.learn(400, reset_num_timesteps=False)), unbroken)
 
 
 def test_snake_learns():

@@ -27,14 +27,13 @@ def test_resets_layers_targets_and_optimiser_but_not_the_buffer(name, last_layer
     model = MODELS[name]().learn(60)
     policy, before = model.policy, copy.deepcopy(model.policy.state_dict())
     optimizers = [policy.actor.optimizer, policy.critic.optimizer] if name == "sac" else [policy.optimizer]
-    state = {parameter: values for optimizer in optimizers for parameter, values in optimizer.state.items()}
     reset_networks(model, last_layers)
     parameters = dict(policy.named_parameters())
     for path, parameter in parameters.items():
         if "_target" not in path:
             is_reset = last_layers is None or path.rpartition(".")[0] in LAST_LAYERS[name]
             assert th.equal(parameter, before[path]) != is_reset, path
-            assert (state[parameter]["step"] == 0) == is_reset == (not state[parameter]["exp_avg_sq"].any())
+            assert any(parameter in optimizer.state for optimizer in optimizers) != is_reset
             target = path.replace(".", "_target.", 1)
             if target in parameters:
                 assert th.equal(parameters[target], parameter if is_reset else before[target])

@@ -1,0 +1,145 @@
+"""Observations as rows of bytes: one bit a value where the space is binary, raw bytes elsewhere."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from numba import prange
+
+from sb3_rainbow.common.compiling import lean_kernel, share_of, threaded_kernel, threads_for
+
+_LOW_BITS = np.uint64(0x0101010101010101)
+# Multiplying by this gathers the low bit of each of a word's eight bytes in its top byte.
+_GATHER = np.uint64(0x0102040810204080)
+# Multiplying by this spreads seven bits over the low bits of seven bytes. An eighth would carry.
+_SPREAD = np.uint64(0x0002040810204081)
+
+
+@lean_kernel
+def low_bits(word: np.uint64) -> np.uint8:
+    """The low bit of each of a word's eight bytes."""
+    return np.uint8(((word & _LOW_BITS) * _GATHER) >> np.uint64(56))
+
+
+@lean_kernel
+def _pack(words: np.ndarray, packed: np.ndarray) -> int:
+    """Like ``np.packbits``, in the same pass as a check: it returns 1 if a byte is neither 0 nor 1."""
+    seen = np.uint64(0)
+    for i in range(len(words)):
+        seen |= words[i]
+        packed[i] = low_bits(words[i])
+    return int(seen | _LOW_BITS != _LOW_BITS)
+
+
+@lean_kernel
+def _unpack(packed: np.ndarray, words: np.ndarray) -> None:
+    for i in range(len(packed)):
+        bits = np.uint64(packed[i])
+        words[i] = ((bits & np.uint64(127)) * _SPREAD | (bits >> np.uint64(7)) << np.uint64(56)) & _LOW_BITS
+
+
+@threaded_kernel
+def _pack_in_threads(words: np.ndarray, packed: np.ndarray, threads: int) -> int:
+    faults = 0
+    for part in prange(threads):
+        start, stop = share_of(len(words), part, threads)
+        faults += _pack(words[start:stop], packed[start:stop])
+    return faults
+
+
+@threaded_kernel
+def _unpack_in_threads(packed: np.ndarray, words: np.ndarray, threads: int) -> None:
+    for part in prange(threads):
+        start, stop = share_of(len(words), part, threads)
+        _unpack(packed[start:stop], words[start:stop])
+
+
+def is_binary(space: spaces.Space) -> bool:
+    if isinstance(space, spaces.Box):
+        return np.dtype(space.dtype).kind in "biu" and bool(space.low.min() >= 0 and space.high.max() <= 1)
+    return isinstance(space, spaces.MultiBinary)
+
+
+class ArrayCodec:
+    """Encodes batches from one space that is not a Dict."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.shape: tuple[int, ...] = (1,) if isinstance(space, spaces.Discrete) else space.shape or ()
+        self.dtype = np.dtype(space.dtype)
+        self.size = math.prod(self.shape)
+        self.binary = is_binary(space)
+        self.nbytes = -(-self.size // 8) if self.binary else self.size * self.dtype.itemsize
+
+    def encode(self, observations: Any, count: int) -> np.ndarray:
+        values = np.asarray(observations)
+        if values.shape != (count, *self.shape) and not self.size == 1 == values.size / count:
+            raise ValueError(f"Got observations of shape {values.shape}, but expected {(count, *self.shape)}.")
+        values = values.reshape(count, self.size)
+        if self.binary:
+            return self._to_bits(values)
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise ValueError("An observation holds NaN or infinity: fix the env that gave it.")
+        return np.array(values, self.dtype, order="C").view(np.uint8)
+
+    def _to_bits(self, values: np.ndarray) -> np.ndarray:
+        if values.dtype not in (np.uint8, np.int8, np.bool_):
+            values = np.where((values == 0) | (values == 1), values, 2).astype(np.uint8)
+        if self.size % 8:
+            padded = np.zeros((len(values), 8 * self.nbytes), values.dtype)
+            padded[:, : self.size] = values
+            values = padded
+        packed = np.empty((len(values), self.nbytes), np.uint8)
+        arrays, threads = (values.ravel().view(np.uint64), packed.ravel()), threads_for(values.nbytes)
+        if _pack_in_threads(*arrays, threads) if threads > 1 else _pack(*arrays):
+            raise ValueError("An observation holds values other than 0 and 1, but its space is binary.")
+        return packed
+
+    def decode(self, rows: np.ndarray) -> np.ndarray:
+        rows = np.ascontiguousarray(rows)
+        if not self.binary:
+            return rows.view(self.dtype).reshape(-1, *self.shape)
+        words = np.empty(rows.shape, np.uint64)
+        if (threads := threads_for(words.nbytes)) > 1:
+            _unpack_in_threads(rows.ravel(), words.ravel(), threads)
+        else:
+            _unpack(rows.ravel(), words.ravel())
+        values = words.view(np.uint8)[:, : self.size]
+        return np.ascontiguousarray(values, self.dtype).reshape(-1, *self.shape)
+
+    def to_torch(self, rows: np.ndarray, device: th.device) -> th.Tensor:
+        if not self.binary or device.type == "cpu":
+            values = self.decode(rows)  # MPS has no float64, and the networks would round it anyway.
+            return th.as_tensor(values, dtype=th.float32 if device.type == "mps" else None, device=device)
+        return self.unpack_tensor(th.as_tensor(rows, device=device))  # An eighth of the bytes cross the bus.
+
+    def unpack_tensor(self, rows: th.Tensor) -> th.Tensor:
+        bits = (rows.unsqueeze(2) >> th.arange(8, dtype=th.uint8, device=rows.device)) & 1
+        dtype = th.from_numpy(np.empty(0, self.dtype)).dtype
+        return bits.flatten(1)[:, : self.size].to(dtype).reshape(-1, *self.shape)
+
+
+class DictCodec:
+    """Lays the entries of a Dict space side by side in one row."""
+
+    def __init__(self, space: spaces.Dict) -> None:
+        self._parts: dict[str, tuple[ArrayCodec, slice]] = {}
+        self.nbytes = 0
+        for key in sorted(space.spaces):
+            codec = ArrayCodec(space[key])
+            self._parts[key] = codec, slice(self.nbytes, self.nbytes + codec.nbytes)
+            self.nbytes += codec.nbytes
+
+    def encode(self, observations: Any, count: int) -> np.ndarray:
+        return np.hstack([codec.encode(observations[key], count) for key, (codec, _) in self._parts.items()])
+
+    def decode(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {key: codec.decode(rows[:, span].copy()) for key, (codec, span) in self._parts.items()}
+
+    def to_torch(self, rows: np.ndarray, device: th.device) -> dict[str, th.Tensor]:
+        return {key: codec.to_torch(rows[:, span].copy(), device) for key, (codec, span) in self._parts.items()}
+
+
+def codec_for(space: spaces.Space) -> ArrayCodec | DictCodec:
+    return DictCodec(space) if isinstance(space, spaces.Dict) else ArrayCodec(space)

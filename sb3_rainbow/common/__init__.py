@@ -1,0 +1,1 @@
+"""Checks, files, threads and compiling: what every other part may use."""

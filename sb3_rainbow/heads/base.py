@@ -1,0 +1,71 @@
+"""The interface of a head: what a Q-network's outputs mean, and how they are trained."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+from torch import nn
+
+
+class Returns(NamedTuple):
+    """A distribution of returns: ``values`` with ``probabilities``, both of shape (..., points)."""
+
+    values: th.Tensor
+    probabilities: th.Tensor
+
+    def mean(self) -> th.Tensor:
+        return th.linalg.vecdot(self.values, self.probabilities)
+
+
+class Evidence(NamedTuple):
+    """What a head may adapt itself to: one batch's targets, and the rewards in replay."""
+
+    targets: Returns
+    rewards: th.Tensor  # (batch, 1), summed over up to n_steps steps.
+    discounts: th.Tensor  # (batch, 1), 0 past a terminal state.
+    n_steps: int
+    stored_rewards: Callable[[], np.ndarray]  # Gives (vector steps, envs).
+
+
+class Head(nn.Module, ABC):
+    """A subclass sets ``outputs_per_action``, and writes :meth:`distribution` and :meth:`loss`.
+
+    Its constructor gets ``n_atoms``, ``v_min`` and ``v_max`` if it names them, and ``head_kwargs``. Its parameters are
+    trained and its buffers saved. :meth:`distribution` and :meth:`mean` may run beside a gradient step.
+    """
+
+    outputs_per_action: int
+
+    @abstractmethod
+    def distribution(self, outputs: th.Tensor) -> Returns:
+        """What outputs of shape (..., outputs_per_action) stand for."""
+
+    @abstractmethod
+    def loss(self, outputs: th.Tensor, targets: Returns) -> th.Tensor:
+        """Each transition's loss, from the taken action's outputs. The targets may have any number of points."""
+
+    def mean(self, outputs: th.Tensor) -> th.Tensor:
+        """The Q-values."""
+        return self.distribution(outputs).mean()
+
+    def priorities(self, outputs: th.Tensor, targets: Returns, losses: th.Tensor) -> th.Tensor:
+        """Each transition's priority, which is at least 0."""
+        return losses.clamp(min=0)
+
+    def initial_bias(self) -> th.Tensor:
+        """Added to each action's outputs in a new or reset output layer."""
+        return th.zeros(self.outputs_per_action)
+
+    def adapt(self, evidence: Evidence, output_layers: Sequence[nn.Module]) -> bool:
+        """Called every 25 updates. Returns whether it has rewritten the networks' output layers."""
+        return False
+
+    def set_range(self, v_min: float | None, v_max: float | None, output_layers: Sequence[nn.Module]) -> bool:
+        """Called when ``v_min`` or ``v_max`` changes. Returns whether it has rewritten the output layers."""
+        return False
+
+    def logs(self) -> dict[str, float]:
+        """Logged under ``train/``."""
+        return {}

@@ -1,0 +1,35 @@
+"""Quantile regression (Dabney et al. 2018)."""
+
+import torch as th
+
+from sb3_rainbow.common import checks
+from sb3_rainbow.heads.base import Head, Returns
+
+
+class QuantileHead(Head):
+    """Each output is a quantile of the return, so there is no support to fit.
+
+    :param n_atoms: the number of quantiles
+    :param kappa: errors up to this size are squared. That smooths the loss, and draws quantiles less than ``kappa``
+        apart together; 0 gives the exact quantile loss.
+    """
+
+    levels: th.Tensor
+
+    def __init__(self, n_atoms: int = 51, kappa: float = 1.0) -> None:
+        super().__init__()
+        self.outputs_per_action, self.kappa = n_atoms, checks.number("kappa", kappa, 0)
+        self.register_buffer("levels", (th.arange(n_atoms) + 0.5) / n_atoms, persistent=False)
+
+    def distribution(self, outputs: th.Tensor) -> Returns:
+        return Returns(outputs, th.full_like(outputs, 1 / self.outputs_per_action))
+
+    def mean(self, outputs: th.Tensor) -> th.Tensor:
+        return outputs.mean(dim=-1)
+
+    def loss(self, outputs: th.Tensor, targets: Returns) -> th.Tensor:
+        estimates, values = th.broadcast_tensors(outputs[:, :, None], targets.values[:, None, :])
+        with th.no_grad():  # (batch, quantiles, target points)
+            weights = (self.levels[:, None] - (values < estimates).float()).abs_().mul_(targets.probabilities[:, None])
+        errors = th.nn.functional.smooth_l1_loss(estimates, values, reduction="none", beta=self.kappa)
+        return th.linalg.vecdot(errors.flatten(1), weights.flatten(1))

@@ -1,0 +1,60 @@
+"""How an agent that is learning picks its actions."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from sb3_rainbow.common import checks
+from sb3_rainbow.common.parts import Part
+
+
+class Exploration(Part, ABC):
+    """Draw from numpy's or torch's global generator, which RainbowDQN seeds and checkpoints."""
+
+    uses_epsilon = True
+
+    @abstractmethod
+    def __call__(self, values: np.ndarray, epsilon: float) -> np.ndarray:
+        """An action for each game, counted from 0.
+
+        :param values: (games, actions), under each game's own noise if the layers are noisy; -inf where masked
+        :param epsilon: the scheduled rate, which goes from ``exploration_initial_eps`` to ``exploration_final_eps``
+        """
+
+
+def uniform_actions(allowed: np.ndarray) -> np.ndarray:
+    return (np.random.random(allowed.shape) + allowed).argmax(axis=1)
+
+
+class Greedy(Exploration):
+    """Leaves exploring to the noisy layers."""
+
+    uses_epsilon = False
+
+    def __call__(self, values: np.ndarray, epsilon: float) -> np.ndarray:
+        return values.argmax(axis=1)
+
+
+class EpsilonGreedy(Exploration):
+    """Each game flips its own coin."""
+
+    def __call__(self, values: np.ndarray, epsilon: float) -> np.ndarray:
+        actions, explores = values.argmax(axis=1), np.random.random(len(values)) < epsilon
+        if explores.any():
+            actions[explores] = uniform_actions(values[explores] > -np.inf)
+        return actions
+
+
+class Softmax(Exploration):
+    """Picks in proportion to ``exp(value / temperature)``, so it tries near ties and shuns what is plainly bad."""
+
+    uses_epsilon = False
+
+    def __init__(self, temperature: float = 0.02) -> None:
+        self.temperature = checks.positive_number("temperature", temperature)
+
+    def __call__(self, values: np.ndarray, epsilon: float) -> np.ndarray:
+        return (values + np.random.gumbel(0, self.temperature, values.shape)).argmax(axis=1)
+
+
+EXPLORATIONS: dict[str, type[Exploration]] = {"greedy": Greedy, "epsilon_greedy": EpsilonGreedy, "softmax": Softmax}

@@ -1,0 +1,96 @@
+"""A model's file: SB3's zip of ``data`` and tensors, with a format version and, in a checkpoint, the run's state."""
+
+import base64
+import json
+import zipfile
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import cloudpickle
+import stable_baselines3
+import torch as th
+from stable_baselines3.common.save_util import data_to_json
+from stable_baselines3.common.utils import get_system_info
+
+from sb3_rainbow.common import files, old_names
+
+_RUN_STATE_ENTRY = "run_state.pkl"
+
+
+class Archive(NamedTuple):
+    data: dict[str, Any]
+    parameters: dict[str, Any]  # State dicts, by the attribute that each belongs to.
+    run_state: dict[str, Any] | None = None
+    version: int = files.FORMAT_VERSION
+    system_info: str = ""
+
+
+def _encoded(name: str, value: Any) -> Any:
+    """As SB3 does it, except that what JSON would change, such as a tuple, is pickled too."""
+    try:
+        entry = json.loads(data_to_json({name: value}))[name]
+        if (isinstance(entry, dict) and ":serialized:" in entry) or repr(entry) == repr(value):
+            return entry
+        return {":type:": str(type(value)), ":serialized:": base64.b64encode(cloudpickle.dumps(value)).decode()}
+    except Exception as error:
+        raise TypeError(
+            f"The model's {name} cannot be saved ({error}): leave it out with exclude=[{name!r}]."
+        ) from error
+
+
+def write(file: files.File, archive: Archive) -> None:
+    data = json.dumps({name: _encoded(name, value) for name, value in archive.data.items()}, indent=4)
+    with files.writing(file, "model") as stream, zipfile.ZipFile(stream, "w") as entries:
+        entries.writestr("data", data)
+        entries.writestr(files.VERSION_ENTRY, str(archive.version))
+        entries.writestr("_stable_baselines3_version", stable_baselines3.__version__)
+        entries.writestr("system_info.txt", get_system_info(print_info=False)[1])
+        for name, state in archive.parameters.items():
+            with entries.open(f"{name}.pth", "w", force_zip64=True) as entry:
+                th.save(state, entry, pickle_module=cloudpickle)
+        if archive.run_state is not None:
+            with entries.open(_RUN_STATE_ENTRY, "w", force_zip64=True) as entry:
+                cloudpickle.dump(archive.run_state, entry, protocol=5)
+
+
+def _decoded(file: files.File, name: str, entry: Any, stand_ins: Mapping[str, Any]) -> Any:
+    if not (isinstance(entry, dict) and ":serialized:" in entry):
+        return entry
+    if name in stand_ins:
+        return stand_ins[name]
+    try:
+        return old_names.loads(base64.b64decode(entry[":serialized:"]))
+    except Exception as error:
+        raise ValueError(
+            f"The {name} in {file} cannot be loaded here ({error!r}): make its code importable, "
+            f"or replace it with custom_objects={{{name!r}: ...}}."
+        ) from error
+
+
+def read(file: files.File, stand_ins: Mapping[str, Any] | None = None, with_run_state: bool = False) -> Archive:
+    """Nothing is unpickled until the file is known to be ours.
+
+    :param stand_ins: taken in place of pickled values of these names
+    """
+    with files.reading(file, "model") as stream:
+        with files.naming_damage(file, "a model file"):
+            entries = zipfile.ZipFile(stream)
+            names = entries.namelist()
+            version = int(entries.read(files.VERSION_ENTRY)) if files.VERSION_ENTRY in names else None
+        if version is None:
+            raise ValueError(f"{file} is not a RainbowDQN model: it is truncated, or another class saved it.")
+        files.check_format_version(version, str(file))
+        if with_run_state and _RUN_STATE_ENTRY not in names:
+            raise ValueError(f"{file} is a model, not a checkpoint: open it with load().")
+        with files.naming_damage(file, "a model file"):
+            # Read whole, which tests the checksums.
+            contents = {name: entries.read(name) for name in names if name != _RUN_STATE_ENTRY}
+            data, run_state = json.loads(contents["data"]), None
+            tensors = (name for name in names if name.endswith(".pth") and name != "pytorch_variables.pth")
+            parameters = {name.removesuffix(".pth"): old_names.load_tensors(contents[name]) for name in tensors}
+            if with_run_state:
+                with entries.open(_RUN_STATE_ENTRY) as entry:
+                    run_state = old_names.load(entry)
+                    entry.read()  # The checksum is tested at the entry's end.
+    data = {name: _decoded(file, name, entry, stand_ins or {}) for name, entry in data.items()}
+    return Archive(data, parameters, run_state, version, contents.get("system_info.txt", b"").decode())

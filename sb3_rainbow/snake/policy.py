@@ -1,0 +1,159 @@
+"""SnakePolicy: a small network over a head-centred view of snake_gym's "board" or "planes"."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch.nn import functional as F
+
+from sb3_rainbow.buffers.codecs import is_binary
+from sb3_rainbow.common import checks
+from sb3_rainbow.networks import FlatExtractor, Noise, QNetwork
+from sb3_rainbow.policies import RainbowPolicy
+from sb3_rainbow.snake.torch_view import TorchView
+from sb3_rainbow.snake.view import BOARD_PLANES, HEADING_FEATURES, ViewLayout, view_on_cpu
+from snake_gym.constants import MAX_SIDE, MIN_SIDE
+
+_MAX_BLOCKS = 13
+
+
+def _board_shape(space: spaces.Space) -> tuple[int, ...]:
+    shape = space.shape or ()
+    if not (
+        len(shape) == 3
+        and shape[0] in (5, BOARD_PLANES)
+        and MIN_SIDE <= min(shape[1:]) <= max(shape[1:]) <= MAX_SIDE
+        and is_binary(space)
+    ):
+        raise ValueError(
+            f"SnakePolicy reads snake_gym's 'board' or 'planes' observation, not {space}: "
+            "use MlpPolicy, CnnPolicy or MultiInputPolicy for anything else."
+        )
+    return shape
+
+
+class SnakeExtractor(BaseFeaturesExtractor):
+    """The view that :class:`~sb3_rainbow.snake.view.ViewLayout` describes, for any SB3 algorithm.
+
+    :param radius: how far the full-resolution window reaches from the head
+    :param link_radius: how far the body's direction is shown; -1 for not at all
+    :param pooled: add the whole body at a coarse scale
+    :param parity: add whether the distances to the walls are odd
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        radius: int = 5,
+        link_radius: int = 2,
+        pooled: bool = True,
+        parity: bool = True,
+    ) -> None:
+        planes, height, width = _board_shape(observation_space)
+        radius = checks.whole_number("radius", radius, 1)
+        link_radius = checks.whole_number("link_radius", link_radius, -1)
+        pooled, parity = checks.switch("pooled", pooled), checks.switch("parity", parity)
+        span = 2 * max(height, width) - 1
+        pool = max(3, math.ceil(span / _MAX_BLOCKS) | 1)  # Odd, so that the head is in a block's middle.
+        blocks = math.ceil(span / pool) | 1 if pooled else 0
+        layout = ViewLayout(height, width, radius, link_radius if planes == BOARD_PLANES else -1, pool, blocks, parity)
+        super().__init__(observation_space, layout.size + HEADING_FEATURES)
+        self.settings = {"radius": radius, "link_radius": link_radius, "pooled": pooled, "parity": parity}
+        self.layout, self._shape = layout, (planes, height, width)
+        self.torch_view = TorchView(layout)
+
+    def cut(self, observations: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """The view without the heading, and the heading as a direction."""
+        is_recorded = th.jit.is_tracing() or th.compiler.is_compiling()  # A record cannot see into numba.
+        if is_recorded or not observations.is_cpu:
+            return self.torch_view(observations)
+        if observations.shape[1:] != self._shape:  # The kernel checks no bounds.
+            raise ValueError(f"Got boards of shape {tuple(observations.shape[1:])}, but expected {self._shape}.")
+        return view_on_cpu(self.layout, observations)
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        view, headings = self.cut(observations)
+        return th.cat([view, F.one_hot(headings, HEADING_FEATURES).float()], dim=1)
+
+
+class SnakePolicy(RainbowPolicy):
+    """Values left, straight and right from a view with the heading up. Absolute actions turn with it.
+
+    ``features_extractor_kwargs`` sets the view's parts. With a ``features_extractor_class`` of your own, those are its
+    arguments: it becomes the network's body, and reads the view as a flat Box.
+
+    :param view_kwargs: the view's parts, beside such a body
+    """
+
+    default_net_arch = (128, 128)
+    default_noisy_sigma = 0.3
+    default_extractor = SnakeExtractor
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Discrete,
+        *args: Any,
+        view_kwargs: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        _board_shape(observation_space)
+        if action_space not in (spaces.Discrete(3), spaces.Discrete(4)):
+            raise ValueError(f"SnakePolicy plays Snake's 3 or 4 actions, not {action_space}: use CnnPolicy.")
+        self._view_kwargs = view_kwargs or {}
+        super().__init__(observation_space, action_space, *args, **kwargs)
+
+    @classmethod
+    def default_hyperparameters(cls, n_envs: int, observation_space: spaces.Space) -> dict[str, Any]:
+        _, height, width = _board_shape(observation_space)
+        updates_per_step = math.sqrt(n_envs / 128)
+        return super().default_hyperparameters(n_envs, observation_space) | {
+            "train_freq": max(1, round(1 / updates_per_step)),
+            "gradient_steps": max(1, round(updates_per_step)),
+            # A horizon much longer than the board's area makes circling look as good as eating.
+            "gamma": min(0.999, round(1 - 1.2 / (height * width), 4)),
+            "n_steps": 8,
+            "target_update_gradient_steps": 20,
+            "alpha": 0.2,
+            "exploration_final_eps": 0.001,  # A random move often kills, and games last thousands of moves.
+        }
+
+    @property
+    def _has_own_body(self) -> bool:
+        return not issubclass(self.features_extractor_class, SnakeExtractor)
+
+    def make_q_net(self) -> QNetwork:
+        # The view has no parameters, so it stays outside the networks and is cut once for both.
+        kind, arguments = self.features_extractor_class, self.features_extractor_kwargs
+        if not hasattr(self, "view"):
+            view: Any = SnakeExtractor if self._has_own_body else partial(kind, **arguments)
+            self.view: SnakeExtractor = view(self.observation_space, **self._view_kwargs)
+        if any(True for _ in self.view.parameters()):
+            raise ValueError("The view cannot have parameters: put them in a body that is not a SnakeExtractor.")
+        inputs = spaces.Box(-1, 1, (self.view.features_dim - HEADING_FEATURES,))
+        return self.q_net_over(kind(inputs, **arguments) if self._has_own_body else FlatExtractor(inputs), n_actions=3)
+
+    def prepare(self, obs: Any) -> tuple[th.Tensor, th.Tensor]:
+        if type(self.view).forward is SnakeExtractor.forward:
+            return self.view.cut(obs)
+        features = self.view(obs)
+        return features[:, :-HEADING_FEATURES], features[:, -HEADING_FEATURES:].argmax(dim=1)
+
+    def outputs(self, network: QNetwork, inputs: Any, noise: Noise | None = None) -> th.Tensor:
+        # The network never sees the heading, so what it learns facing one way holds for all four.
+        view, headings = inputs
+        turns = network(view, noise)
+        if self.action_space.n == 3:
+            return turns
+        turn = (th.arange(4, device=view.device) - headings[:, None] + 5) % 4
+        turn = th.where(turn == 3, 1, turn)  # Reversing goes straight on.
+        return turns.gather(1, turn.unsqueeze(2).expand(-1, -1, turns.shape[2]))
+
+    def architecture(self) -> dict[str, Any]:
+        if self._has_own_body:
+            return super().architecture() | {"view_kwargs": self.view.settings}
+        is_plain = self.features_extractor_class is SnakeExtractor  # A subclass may take other arguments.
+        return super().architecture() | ({"features_extractor_kwargs": self.view.settings} if is_plain else {})

@@ -1,0 +1,180 @@
+import json
+import os
+import pickle
+import zipfile
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3 import DQN
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from toy_envs import snakes, tiny_model, weights
+
+from sb3_rainbow import EvaluationCallback, GymnasiumVecEnv, PeriodicResetCallback, RainbowDQN
+from sb3_rainbow.pretrained import export_agent, import_agent
+
+FORMATS = sorted((Path(__file__).parents[2] / "data").glob("format-*"))
+
+
+class CheckpointAt(BaseCallback):
+    def __init__(self, steps, path):
+        super().__init__()
+        self.steps, self.path = steps, path
+
+    def _on_rollout_start(self):
+        if self.model.num_timesteps == self.steps:
+            self.model.save_checkpoint(self.path)
+
+    def _on_step(self):
+        return True
+
+
+def stacked_and_normalised():
+    return VecNormalize(VecFrameStack(GymnasiumVecEnv(snakes(observation="features")), 2))
+
+
+@pytest.mark.parametrize(
+    ("make_env", "policy", "options"),
+    [
+        (snakes, "SnakePolicy", {}),
+        (snakes, "SnakePolicy", {"noisy": False, "prioritized": False, "seed": None, "buffer_size": 160}),
+        (snakes, "SnakePolicy", {"learning_starts": 400}),
+        (stacked_and_normalised, "MlpPolicy", {}),
+        (lambda: "CartPole-v1", "MlpPolicy", {}),
+        (lambda: gym.make_vec("CartPole-v1", 8), "MlpPolicy", {}),
+    ],
+)
+def test_resume_is_exact(make_env, policy, options, tmp_path):
+    path, model = tmp_path / "checkpoint.zip", tiny_model(make_env(), policy, **options)
+    model.learn(800, [CheckpointAt(320, path), PeriodicResetCallback(13, last_layers=1)])
+    resumed = RainbowDQN.load_checkpoint(path, make_env(), "cpu")
+    assert (resumed.num_timesteps, resumed.remaining_timesteps) == (320, 480)
+    resumed.learn(480, PeriodicResetCallback(13, last_layers=1), reset_num_timesteps=False)
+    np.testing.assert_array_equal(weights(resumed), weights(model))
+
+
+def test_evaluating_and_loading_do_not_disturb_a_run(tmp_path):
+    undisturbed = weights(tiny_model(snakes(), "SnakePolicy").learn(400))
+    evaluation = EvaluationCallback(every_timesteps=100, n_games=4, best_model_path=tmp_path / "best")
+    np.testing.assert_array_equal(weights(tiny_model(snakes(), "SnakePolicy").learn(400, evaluation)), undisturbed)
+    torch_state, numpy_state = th.get_rng_state(), np.random.get_state()[1]
+    assert RainbowDQN.load(tmp_path / "best").replay_buffer is None
+    assert th.equal(th.get_rng_state(), torch_state) and (np.random.get_state()[1] == numpy_state).all()
+
+
+def test_an_env_that_cannot_be_saved_restarts_with_a_warning(tmp_path):
+    class Forgetful(gym.envs.classic_control.CartPoleEnv, gym.utils.EzPickle):
+        pass
+
+    tiny_model(Forgetful()).learn(40).save_checkpoint(tmp_path / "checkpoint")
+    with pytest.warns(UserWarning, match="not exact"):
+        assert RainbowDQN.load_checkpoint(tmp_path / "checkpoint", Forgetful())._last_obs is None
+
+
+def test_checkpoint_in_mid_step_is_refused(tmp_path):
+    model = tiny_model()
+    with pytest.raises(RuntimeError, match="_on_rollout_start"):
+        model.learn(10, lambda *_: model.save_checkpoint(tmp_path / "checkpoint"))
+
+
+@pytest.mark.parametrize("method", ["save", "save_checkpoint", "save_replay_buffer"])
+def test_failed_write_leaves_the_old_file_whole(method, tmp_path, monkeypatch):
+    model, path = tiny_model(planned_timesteps=80).learn(40), tmp_path / "file.bin"
+    getattr(model, method)(path)
+    before = path.read_bytes()
+
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        getattr(model.learn(40), method)(path)
+    assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == before
+
+
+def test_load_applies_changes_and_follows_the_number_of_envs(tmp_path):
+    RainbowDQN("SnakePolicy", snakes(1), batch_size=17).save(tmp_path / "model")
+    model, fresh = RainbowDQN.load(tmp_path / "model", snakes(512), gamma=0.5), RainbowDQN("SnakePolicy", snakes(512))
+    assert (model.replay_buffer.gamma, model.batch_size, model.train_freq) == (0.5, 17, fresh.train_freq)
+    assert RainbowDQN.load(tmp_path / "model", v_max=9).policy.head.support[-1] == 9
+    with pytest.raises(TypeError, match="'gamma'"):
+        RainbowDQN.load(tmp_path / "model", gama=0.5)
+    with pytest.raises(ValueError, match="dueling=True"):
+        RainbowDQN.load(tmp_path / "model", dueling=False)
+    with pytest.raises(ValueError, match="no env"):
+        RainbowDQN.load(tmp_path / "model").learn(10)
+
+
+def test_damaged_and_foreign_models(tmp_path):
+    tiny_model().save(tmp_path / "good.zip")
+    good = (tmp_path / "good.zip").read_bytes()
+    middle = len(good) // 2
+    for content in (good[:middle], good[:middle] + bytes([good[middle] ^ 1]) + good[middle + 1 :], b"", b"text"):
+        (tmp_path / "bad.zip").write_bytes(content)
+        with pytest.raises(ValueError, match=r"bad\.zip is.* truncated"):
+            RainbowDQN.load(tmp_path / "bad.zip")
+    DQN("MlpPolicy", "CartPole-v1").save(tmp_path / "dqn")
+    with pytest.raises(ValueError, match="not a RainbowDQN model"):
+        RainbowDQN.load(tmp_path / "dqn")
+    with zipfile.ZipFile(tmp_path / "future.zip", "w") as archive:
+        archive.writestr("sb3_rainbow_format_version", "99")
+    with pytest.raises(ValueError, match=r"version 99.*upgrade"):
+        RainbowDQN.load(tmp_path / "future")
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        RainbowDQN.load_checkpoint(tmp_path / "good", "CartPole-v1")
+
+
+@pytest.mark.parametrize(("saved", "wanted"), [(True, True), (True, False), (False, True)])
+def test_fresh_agent_starts_from_anothers_buffer(saved, wanted, tmp_path):
+    tiny_model(snakes(), "SnakePolicy", prioritized=saved).learn(400).save_replay_buffer(tmp_path / "buffer")
+    model = tiny_model(snakes(), "SnakePolicy", prioritized=wanted, gamma=0.5, n_steps=1, train_freq=1)
+    model.load_replay_buffer(tmp_path / "buffer")
+    batch = model.replay_buffer.sample(64)
+    assert model.replay_buffer.stored == 400 and (batch.discounts == 0.5).all() and (batch.weights == 1).all()
+    assert model.learn(8)._n_updates == 1
+
+
+def test_wrong_buffers_are_refused_and_the_own_one_kept(tmp_path):
+    model, path = tiny_model(snakes(), "SnakePolicy").learn(80), tmp_path / "buffer.pkl"
+    for env, message in ((snakes(width=7), "observation_space"), (snakes(4), "n_envs 4.*8")):
+        tiny_model(env, "SnakePolicy").save_replay_buffer(path)
+        with pytest.raises(ValueError, match=message):
+            model.load_replay_buffer(path)
+    for content, message in ((path.read_bytes()[:-9], "truncated"), (pickle.dumps([1]), "holds a list")):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=message):
+            model.load_replay_buffer(path)
+    assert model.replay_buffer.stored == 80
+
+
+def test_exported_agent_plays_as_the_original(tmp_path):
+    model, boards = tiny_model(snakes(), "SnakePolicy").learn(800), snakes().reset(seed=0)[0]
+    export_agent(model, tmp_path / "agent")
+    np.testing.assert_array_equal(
+        import_agent(tmp_path / "agent", device="cpu").q_values(boards), model.q_values(boards)
+    )
+
+
+def test_every_format_version_has_a_fixture():
+    from sb3_rainbow.common.files import FORMAT_VERSION
+
+    assert [folder.name for folder in FORMATS] == [f"format-{n}" for n in range(1, FORMAT_VERSION + 1)]
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_files_of_every_format_version_open_whole(folder):
+    expected, boards = json.loads((folder / "expected.json").read_text()), snakes().reset(seed=0)[0]
+    model = RainbowDQN.load(folder / "run" / "model.zip", snakes())
+    resumed = RainbowDQN.load_checkpoint(folder / "run" / "checkpoint.zip", snakes())
+    model.load_replay_buffer(folder / "buffer.pkl")
+    for each in (model, resumed, import_agent(folder / "agent")):
+        np.testing.assert_allclose(each.q_values(boards), expected["q_values"], atol=1e-4)
+    for each in (model, resumed):
+        batch = each.replay_buffer.sample(16)
+        assert batch.indices.tolist() == expected["indices"]
+        assert batch.next_observations.flatten(1).argmax(1).tolist() == expected["next_heads"]
+        assert each.beta == pytest.approx(expected["beta"])
+        assert each.learn(each.remaining_timesteps, reset_num_timesteps=False).num_timesteps == 640

@@ -1,0 +1,51 @@
+"""Files that each released format wrote open whole, and train on."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch as th
+from format_cases import CASES, observations_for
+
+from sb3_rainbow import PeriodicResetCallback, RainbowDQN
+from sb3_rainbow.envs import make_vector_env
+
+FOLDERS = sorted((Path(__file__).parents[2] / "data").glob("format-*/more"))
+pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.parent.name)
+
+
+def assert_is_whole(model, folder, name):
+    expected, batch = json.loads((folder / "expected.json").read_text())[name], model.replay_buffer.sample(8)
+    np.testing.assert_allclose(
+        model.q_values(observations_for(model.observation_space)), expected["q_values"], atol=1e-4
+    )
+    assert batch.indices.tolist() == expected["indices"]
+    assert batch.rewards.flatten().tolist() == pytest.approx(expected["rewards"])
+    assert (model.beta, model.exploration_rate) == pytest.approx((expected["beta"], expected["exploration_rate"]))
+    assert (model.n_updates, model.num_timesteps) == (expected["updates"], expected["steps"])
+    assert max(int(state["step"]) for state in model.policy.optimizer.state.values()) == expected["updates"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_models_buffers_and_policies(folder, name):
+    model = RainbowDQN.load(folder / f"{name}.zip", CASES[name][0](), "cpu")
+    model.load_replay_buffer(folder / f"{name}.pkl")
+    assert_is_whole(model, folder, name)
+    alone = model.policy_class.load(folder / f"{name}.pth", "cpu")
+    inputs = alone.obs_to_tensor(observations_for(model.observation_space))[0]
+    assert th.equal(alone(inputs), model.policy(inputs))
+    resets = PeriodicResetCallback(1000)
+    model.learn(model.remaining_timesteps, resets, reset_num_timesteps=False)
+    assert model.num_timesteps == 160 and resets.n_resets == (model.n_envs == 1)
+
+
+@pytest.mark.parametrize("name", ["mlp", "normalised", "CartPole-v1", "Blackjack-v1"])
+def test_checkpoints(folder, name):
+    is_run = name not in CASES
+    path = folder / name / "checkpoint.zip" if is_run else folder / f"{name}-checkpoint.zip"
+    model = RainbowDQN.load_checkpoint(path, make_vector_env(name, 2) if is_run else CASES[name][0](), "cpu")
+    assert_is_whole(model, folder, name)
+    assert name != "normalised" or model.env.obs_rms.count > 80
+    model.learn(model.remaining_timesteps, reset_num_timesteps=False)
+    assert model.num_timesteps == (200 if is_run else 160)
