@@ -14,7 +14,7 @@ from snake_gym.batch import GameBatch, batch_of
 from snake_gym.compiling import lean_kernel
 from snake_gym.config import number, whole_number
 from snake_gym.constants import Direction
-from snake_gym.game import Games, direction_of, is_open
+from snake_gym.game import COLUMN_STEP, EMPTY, ROW_STEP, Games, Snake, direction_of, is_open, within_walls
 from snake_gym.wrappers import TrainingWrapper
 
 _UP, _RIGHT, _DOWN, _LEFT = (int(direction) for direction in Direction)
@@ -33,15 +33,46 @@ def lane_exits(row: int, column: int) -> tuple[int, int]:
 
 
 @lean_kernel
-def _price_moves(games: Games, absolute: bool, penalty: float, crash_penalty: float, charges: np.ndarray) -> None:
+def _is_empty_block(links: np.ndarray, snake: Snake, row: int, column: int) -> bool:
+    """Whether the 2x2 block that holds this cell is on the board, and free."""
+    top, left = row & ~1, column & ~1
+    if not within_walls(snake, top, left) or not within_walls(snake, top + 1, left + 1):
+        return False
+    return (links[top, left] | links[top, left + 1] | links[top + 1, left] | links[top + 1, left + 1]) == EMPTY
+
+
+@lean_kernel
+def _untidy_exit(links: np.ndarray, snake: Snake) -> int:
+    """The direction of the move in lane that would break up the free space, or -1."""
+    row, column = np.int64(snake.head_row), np.int64(snake.head_column)
+    vertical, horizontal = lane_exits(row, column)
+    around, away = (vertical, horizontal) if (row ^ column) & 1 == 0 else (horizontal, vertical)
+    next_row, next_column = row + ROW_STEP[away], column + COLUMN_STEP[away]
+    down, right = ROW_STEP[around], COLUMN_STEP[around]  # Along the edge between the two blocks.
+    if not within_walls(snake, next_row + down, next_column + right):
+        return -1
+    if not _is_empty_block(links, snake, next_row, next_column):
+        # Only the way back is tidy: any other closes a ring of blocks.
+        return -1 if links[next_row + down, next_column + right] == 1 + ((away + 2) & 3) else away
+    for side in (-2, 2):
+        if _is_empty_block(links, snake, row + side * down, column + side * right) and _is_empty_block(
+            links, snake, next_row + side * down, next_column + side * right
+        ):
+            return -1
+    return around  # It would pass by a block that is hemmed in on both sides, and leave it as a pocket.
+
+
+@lean_kernel
+def _price_moves(games: Games, absolute: bool, prices: tuple[float, float, float], charges: np.ndarray) -> None:
     for game in range(len(charges)):
-        snake = games.snakes[game]
-        exits = lane_exits(snake.head_row, snake.head_column)
+        links, snake = games.links[game], games.snakes[game]
+        exits, untidy = lane_exits(snake.head_row, snake.head_column), _untidy_exit(links, snake)
         for action in range(charges.shape[1]):
             direction = direction_of(action, snake.heading, absolute)
             strays = direction != exits[0] and direction != exits[1]
-            crashes = not is_open(games.links[game], snake, direction)
-            charges[game, action] = 0.0 if snake.over else penalty * strays + crash_penalty * crashes
+            crashes = not is_open(links, snake, direction)
+            charge = prices[0] * strays + prices[1] * crashes + prices[2] * (direction == untidy)
+            charges[game, action] = 0.0 if snake.over else charge
 
 
 class LaneShaping(TrainingWrapper):
@@ -51,25 +82,33 @@ class LaneShaping(TrainingWrapper):
     :param crash_penalty: taken off a move into the wall or the body, on top of the env's ``death_reward``
     :param phase_in_steps: the penalties grow from nothing over this many transitions. Charged in full from
         the start, they can teach a new agent to circle on the spot before it has learned to eat.
+    :param pocket_penalty: taken off a move in lane that breaks up the free space. Food in a pocket costs a whole
+        lap, so this makes for faster wins.
     """
 
+    pocket_penalty = 0.0  # For pickles from before it existed.
     _carried = ("_steps",)
 
     def __init__(
-        self, env: VectorEnv, penalty: float = 1.0, crash_penalty: float = 0.0, phase_in_steps: int = 0
+        self,
+        env: VectorEnv,
+        penalty: float = 1.0,
+        crash_penalty: float = 0.0,
+        phase_in_steps: int = 0,
+        pocket_penalty: float = 0.0,
     ) -> None:
         super().__init__(env)
         require_even_sides(batch_of(env), "Lane shaping")
         self.penalty, self.crash_penalty = number("penalty", penalty), number("crash_penalty", crash_penalty)
+        self.pocket_penalty = number("pocket_penalty", pocket_penalty)
         self.phase_in_steps, self._steps = whole_number("phase_in_steps", phase_in_steps, 0), 0
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         batch = batch_of(self.env)
         charges = np.empty((batch.count, batch.action_space.n))
         share = self._steps / self.phase_in_steps if self._steps < self.phase_in_steps else 1.0
-        _price_moves(
-            batch.games, batch.rules.absolute_actions, share * self.penalty, share * self.crash_penalty, charges
-        )
+        prices = share * self.penalty, share * self.crash_penalty, share * self.pocket_penalty
+        _price_moves(batch.games, batch.rules.absolute_actions, prices, charges)
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         self._steps += batch.count
         return observations, rewards - charges[np.arange(batch.count), actions], terminated, truncated, info

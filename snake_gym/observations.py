@@ -58,6 +58,7 @@ def encode_planes(cells: np.ndarray, width: int, snake: Snake, out: np.ndarray) 
     _fill(head, 0)
     for cell in range(size):
         body[cell] = cells[cell] != EMPTY
+    _light_outside(snake, width, head)
     _light_outside(snake, width, body)
     _fill(food, 0)
     fill_heading_planes(snake, size, out)

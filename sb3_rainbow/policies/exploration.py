@@ -46,15 +46,23 @@ class EpsilonGreedy(Exploration):
 
 
 class Softmax(Exploration):
-    """Picks in proportion to ``exp(value / temperature)``, so it tries near ties and shuns what is plainly bad."""
+    """Picks in proportion to ``exp(value / temperature)``, so it tries near ties and shuns what is plainly bad.
+
+    :param spread: the games' temperatures run from ``temperature / spread`` to ``temperature * spread``, so that
+        some explore while others last long enough to reach the late game
+    """
 
     uses_epsilon = False
 
-    def __init__(self, temperature: float = 0.02) -> None:
+    def __init__(self, temperature: float = 0.02, spread: float = 1.0) -> None:
         self.temperature = checks.positive_number("temperature", temperature)
+        self.spread = checks.number("spread", spread, 1)
 
     def __call__(self, values: np.ndarray, epsilon: float) -> np.ndarray:
-        return (values + np.random.gumbel(0, self.temperature, values.shape)).argmax(axis=1)
+        # Steps of the golden ratio leave any run of games evenly spread, and the first at the middle.
+        places = (0.5 + np.arange(len(values)) * (5**0.5 - 1) / 2) % 1
+        temperatures = self.temperature * self.spread ** (2 * places[:, None] - 1)
+        return (values + temperatures * np.random.gumbel(size=values.shape)).argmax(axis=1)
 
 
 EXPLORATIONS: dict[str, type[Exploration]] = {"greedy": Greedy, "epsilon_greedy": EpsilonGreedy, "softmax": Softmax}

@@ -36,4 +36,19 @@ class CVaR(Risk):
         return th.linalg.vecdot(values, running.diff(dim=-1, prepend=th.zeros_like(running[..., :1]))) / self.share
 
 
-RISKS: dict[str, type[Risk]] = {"neutral": Neutral, "cvar": CVaR}
+class Entropic(Risk):
+    """The sure return that is worth as much under an exponential utility: ``-scale * log E[exp(-return / scale)]``.
+
+    It weighs even a tiny chance of a return far below the mean, and tends to the mean as ``scale`` grows.
+
+    :param scale: in units of reward; the smaller, the more cautious
+    """
+
+    def __init__(self, scale: float = 1.0) -> None:
+        self.scale = checks.positive_number("scale", scale)
+
+    def __call__(self, returns: Returns) -> th.Tensor:
+        return -self.scale * th.add(returns.probabilities.log(), returns.values, alpha=-1 / self.scale).logsumexp(-1)
+
+
+RISKS: dict[str, type[Risk]] = {"neutral": Neutral, "cvar": CVaR, "entropic": Entropic}

@@ -1,9 +1,10 @@
 """SnakePolicy: a small network over a head-centred view of snake_gym's "board" or "planes"."""
 
+import functools
 import math
-from functools import partial
 from typing import Any
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -13,6 +14,7 @@ from sb3_rainbow.buffers.codecs import is_binary
 from sb3_rainbow.common import checks
 from sb3_rainbow.networks import FlatExtractor, Noise, QNetwork
 from sb3_rainbow.policies import RainbowPolicy
+from sb3_rainbow.policies.inputs import Inputs
 from sb3_rainbow.snake.torch_view import TorchView
 from sb3_rainbow.snake.view import BOARD_PLANES, HEADING_FEATURES, ViewLayout, view_on_cpu
 from snake_gym.constants import MAX_SIDE, MIN_SIDE
@@ -20,14 +22,15 @@ from snake_gym.constants import MAX_SIDE, MIN_SIDE
 _MAX_BLOCKS = 13
 
 
+def _is_board_shape(shape: tuple[int, ...]) -> bool:
+    return (
+        len(shape) == 3 and shape[0] in (5, BOARD_PLANES) and MIN_SIDE <= min(shape[1:]) <= max(shape[1:]) <= MAX_SIDE
+    )
+
+
 def _board_shape(space: spaces.Space) -> tuple[int, ...]:
     shape = space.shape or ()
-    if not (
-        len(shape) == 3
-        and shape[0] in (5, BOARD_PLANES)
-        and MIN_SIDE <= min(shape[1:]) <= max(shape[1:]) <= MAX_SIDE
-        and is_binary(space)
-    ):
+    if not (_is_board_shape(shape) and is_binary(space)):
         raise ValueError(
             f"SnakePolicy reads snake_gym's 'board' or 'planes' observation, not {space}: "
             "use MlpPolicy, CnnPolicy or MultiInputPolicy for anything else."
@@ -35,44 +38,69 @@ def _board_shape(space: spaces.Space) -> tuple[int, ...]:
     return shape
 
 
+@functools.cache
+def _inputs_for(shape: tuple[int, ...]) -> Inputs:
+    return Inputs(spaces.Box(0, 1, shape, np.uint8), normalize_images=False)
+
+
 class SnakeExtractor(BaseFeaturesExtractor):
     """The view that :class:`~sb3_rainbow.snake.view.ViewLayout` describes, for any SB3 algorithm.
 
-    :param radius: how far the full-resolution window reaches from the head
-    :param link_radius: how far the body's direction is shown; -1 for not at all
-    :param pooled: add the whole body at a coarse scale
+    :param radius: how far the full-resolution window reaches from the head; 5, or 3 with ``any_size``
+    :param link_radius: how far the body's direction is shown, or -1 for not at all; 2, or 3 with ``any_size``
+    :param pooled: add the whole body at a coarse scale; on, unless ``any_size``
     :param parity: add whether the distances to the walls are odd
+    :param any_size: give the view one shape and one meaning on boards of every size
     """
 
     def __init__(
         self,
         observation_space: spaces.Space,
-        radius: int = 5,
-        link_radius: int = 2,
-        pooled: bool = True,
+        radius: int | None = None,
+        link_radius: int | None = None,
+        pooled: bool | None = None,
         parity: bool = True,
+        any_size: bool = False,
     ) -> None:
         planes, height, width = _board_shape(observation_space)
-        radius = checks.whole_number("radius", radius, 1)
-        link_radius = checks.whole_number("link_radius", link_radius, -1)
-        pooled, parity = checks.switch("pooled", pooled), checks.switch("parity", parity)
+        any_size, parity = checks.switch("any_size", any_size), checks.switch("parity", parity)
+        usual_radius, usual_link_radius = (3, 3) if any_size else (5, 2)
+        radius = checks.whole_number("radius", usual_radius if radius is None else radius, 1)
+        link_radius = checks.whole_number("link_radius", usual_link_radius if link_radius is None else link_radius, -1)
+        pooled = checks.switch("pooled", not any_size if pooled is None else pooled)
+        if pooled and any_size:
+            raise ValueError("The pooled body has the board's size, so pooled=True needs any_size=False.")
         span = 2 * max(height, width) - 1
         pool = max(3, math.ceil(span / _MAX_BLOCKS) | 1)  # Odd, so that the head is in a block's middle.
         blocks = math.ceil(span / pool) | 1 if pooled else 0
-        layout = ViewLayout(height, width, radius, link_radius if planes == BOARD_PLANES else -1, pool, blocks, parity)
+        links = link_radius if planes == BOARD_PLANES else -1
+        layout = ViewLayout(height, width, radius, links, pool, blocks, parity, any_size)
         super().__init__(observation_space, layout.size + HEADING_FEATURES)
         self.settings = {"radius": radius, "link_radius": link_radius, "pooled": pooled, "parity": parity}
+        self.settings["any_size"] = any_size
         self.layout, self._shape = layout, (planes, height, width)
         self.torch_view = TorchView(layout)
 
+    def reads(self, shape: tuple[int, ...]) -> bool:
+        """Whether it can read a board of this shape."""
+        if self.layout.any_size:
+            return _is_board_shape(shape) and shape[0] == self._shape[0]
+        return shape == self._shape
+
+    def require_readable(self, shape: tuple[int, ...]) -> None:
+        if not self.reads(shape):
+            wanted = f"{self._shape[0]} planes of any size" if self.layout.any_size else f"{self._shape} alone"
+            raise ValueError(f"Got boards of shape {shape}, but this view reads {wanted}.")
+
     def cut(self, observations: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
         """The view without the heading, and the heading as a direction."""
-        is_recorded = th.jit.is_tracing() or th.compiler.is_compiling()  # A record cannot see into numba.
-        if is_recorded or not observations.is_cpu:
+        if th.jit.is_tracing() or th.compiler.is_compiling():  # A record cannot see into numba.
             return self.torch_view(observations)
-        if observations.shape[1:] != self._shape:  # The kernel checks no bounds.
-            raise ValueError(f"Got boards of shape {tuple(observations.shape[1:])}, but expected {self._shape}.")
-        return view_on_cpu(self.layout, observations)
+        layout, shape = self.layout, tuple(observations.shape[1:])
+        if shape != self._shape:
+            self.require_readable(shape)  # The kernel checks no bounds.
+            layout = layout._replace(height=shape[1], width=shape[2])
+        return view_on_cpu(layout, observations) if observations.is_cpu else self.torch_view(observations, layout)
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         view, headings = self.cut(observations)
@@ -82,8 +110,9 @@ class SnakeExtractor(BaseFeaturesExtractor):
 class SnakePolicy(RainbowPolicy):
     """Values left, straight and right from a view with the heading up. Absolute actions turn with it.
 
-    ``features_extractor_kwargs`` sets the view's parts. With a ``features_extractor_class`` of your own, those are its
-    arguments: it becomes the network's body, and reads the view as a flat Box.
+    ``features_extractor_kwargs`` sets the view's parts, and ``any_size`` is on unless they mention ``pooled``. With a
+    ``features_extractor_class`` of your own, those are its arguments:
+    it becomes the network's body, and reads the view as a flat Box.
 
     :param view_kwargs: the view's parts, beside such a body
     """
@@ -125,16 +154,33 @@ class SnakePolicy(RainbowPolicy):
     def _has_own_body(self) -> bool:
         return not issubclass(self.features_extractor_class, SnakeExtractor)
 
+    def _make_view(self) -> SnakeExtractor:
+        kind: Any = SnakeExtractor if self._has_own_body else self.features_extractor_class
+        settings = self._view_kwargs if self._has_own_body else self.features_extractor_kwargs | self._view_kwargs
+        # Files from before there was a view for any size all state "pooled". A subclass has defaults of its own.
+        if kind is SnakeExtractor and "pooled" not in settings:
+            settings = {"any_size": True} | settings
+        return kind(self.observation_space, **settings)
+
     def make_q_net(self) -> QNetwork:
         # The view has no parameters, so it stays outside the networks and is cut once for both.
         kind, arguments = self.features_extractor_class, self.features_extractor_kwargs
         if not hasattr(self, "view"):
-            view: Any = SnakeExtractor if self._has_own_body else partial(kind, **arguments)
-            self.view: SnakeExtractor = view(self.observation_space, **self._view_kwargs)
+            self.view = self._make_view()
         if any(True for _ in self.view.parameters()):
             raise ValueError("The view cannot have parameters: put them in a body that is not a SnakeExtractor.")
         inputs = spaces.Box(-1, 1, (self.view.features_dim - HEADING_FEATURES,))
         return self.q_net_over(kind(inputs, **arguments) if self._has_own_body else FlatExtractor(inputs), n_actions=3)
+
+    def accepts(self, observation_space: spaces.Space) -> bool:
+        return self.view.reads(observation_space.shape or ()) and is_binary(observation_space)
+
+    def obs_to_tensor(self, observation: Any) -> tuple[Any, bool]:
+        shape = getattr(observation, "shape", ())[-3:]
+        if len(shape) < 3 or shape == self.observation_space.shape:
+            return super().obs_to_tensor(observation)
+        self.view.require_readable(shape)
+        return _inputs_for(shape).as_batch(observation, self.device)
 
     def prepare(self, obs: Any) -> tuple[th.Tensor, th.Tensor]:
         if type(self.view).forward is SnakeExtractor.forward:

@@ -21,7 +21,9 @@ FOOD_RADIUS = 2
 _FOOD_SIDE = 2 * FOOD_RADIUS + 1
 _TARGET_FEATURES = 6
 _SCALARS = 2 * _TARGET_FEATURES + 7
+_ANY_SIZE_SCALARS = 6
 HEADING_FEATURES = 4
+OFFSET_REACH, WALL_REACH = 16, 8  # In a view for any size, further counts as this far.
 
 
 class ViewLayout(NamedTuple):
@@ -32,8 +34,10 @@ class ViewLayout(NamedTuple):
     3. the food, within 2 cells
     4. the whole body, averaged over ``blocks`` x ``blocks`` squares of side ``pool``
     5. offsets of food and tail, distances to the walls, length, and the parity of two of those distances
+    6. with ``any_size``: the steps to food and tail, the two parities' product, and how few cells are free and taken
 
-    The heading comes apart from these.
+    The heading comes apart from these. With ``any_size`` there is no part 4, and part 5 is on scales of its own and
+    not the board's, so that each entry means the same on every board.
     """
 
     height: int
@@ -43,20 +47,25 @@ class ViewLayout(NamedTuple):
     pool: int
     blocks: int
     parity: bool
+    any_size: bool
+
+    @property
+    def scalars(self) -> int:
+        return _SCALARS + self.any_size * _ANY_SIZE_SCALARS
 
     @property
     def size(self) -> int:
         links = 2 * max(2 * self.link_radius + 1, 0) ** 2
         squares = (2 * self.radius + 1) ** 2 + links + _FOOD_SIDE**2 + self.blocks**2
-        return squares + _SCALARS
+        return squares + self.scalars
 
 
 @lean_kernel
-def _last_lit(plane: np.ndarray) -> int:
-    """The index of the last lit cell, or -1. A maximum vectorises, where a search would not."""
+def _last_lit(plane: np.ndarray, among: np.ndarray) -> int:
+    """The index of the last cell that is lit in both, or -1. A maximum vectorises, where a search would not."""
     last = np.int16(0)
     for cell in range(len(plane)):
-        last = max(last, np.int16(np.int16(cell + 1) * np.int16(plane[cell] != 0)))
+        last = max(last, np.int16(np.int16(cell + 1) * np.int16((plane[cell] != 0) & (among[cell] != 0))))
     return int(last) - 1
 
 
@@ -66,16 +75,31 @@ def _read_links(planes: np.ndarray, links: np.ndarray) -> None:
     if len(planes) == BOARD_PLANES:
         up, right, down, left = planes[3], planes[4], planes[5], planes[6]
         for cell in range(len(links)):
-            links[cell] = np.uint8(up[cell] + 2 * right[cell] + 3 * down[cell] + 4 * left[cell]) & 7
+            link = np.uint8(up[cell] + 2 * right[cell] + 3 * down[cell] + 4 * left[cell])
+            links[cell] = link if link <= 4 else np.uint8(0)  # More: beyond the walls of a smaller board.
     else:
         head, body = planes[0], planes[1]
         for cell in range(len(links)):
-            links[cell] = (head[cell] | body[cell]) & 1
+            links[cell] = (head[cell] ^ body[cell]) & 1
+
+
+@lean_kernel
+def _own_size(planes: np.ndarray, height: int, width: int) -> tuple[int, int]:
+    """A game may have a smaller board in the top left corner. Beyond it, planes that exclude each other are lit."""
+    first = 3 if len(planes) == BOARD_PLANES else 0
+    one, other, rows, columns = planes[first], planes[first + 1], 1, 1
+    if not one[-1] & other[-1]:
+        return height, width
+    for row in range(1, height):
+        rows += (one[row * width] & other[row * width]) == 0
+    for column in range(1, width):
+        columns += (one[column] & other[column]) == 0
+    return rows, columns
 
 
 @lean_kernel
 def _describe_target(forward: int, sideways: int, scale: float, out: np.ndarray) -> None:
-    out[0], out[1] = forward * scale, sideways * scale
+    out[0], out[1] = min(max(forward * scale, -1.0), 1.0), min(max(sideways * scale, -1.0), 1.0)
     out[2], out[3] = min(max(forward, -1), 1), min(max(sideways, -1), 1)
     out[4], out[5] = min(max(forward, -4), 4) / 4, min(max(sideways, -4), 4) / 4
 
@@ -142,41 +166,52 @@ def _draw_body(tables: _Tables, scratch: _Scratch, head: int, tail: int, heading
 @lean_kernel
 def _view_one(layout: ViewLayout, tables: _Tables, planes: np.ndarray, scratch: _Scratch, out: np.ndarray) -> Any:
     links = scratch.links
-    height, width, is_board = layout.height, layout.width, len(planes) == BOARD_PLANES
+    width, is_board = layout.width, len(planes) == BOARD_PLANES
+    rows, columns = _own_size(planes, layout.height, width)
     _read_links(planes, links)
-    head, food = max(_last_lit(planes[0]), 0), _last_lit(planes[2])
-    tail = _last_lit(planes[1]) if is_board else -1
+    head, food = max(_last_lit(planes[0], links), 0), _last_lit(planes[2], planes[2])
+    tail = _last_lit(planes[1], links) if is_board else -1
     row, column = head // width, head % width
     if is_board:
         heading = (np.int64(links[head]) - 1) & 3
     else:
         horizontal, increasing = np.int64(planes[3, 0] != 0), np.int64(planes[4, 0] != 0)
         heading = horizontal + 2 * (horizontal ^ increasing)
-    ahead, right, behind, left = wall_distances(height, width, row, column, heading)
+    ahead, right, behind, left = wall_distances(rows, columns, row, column, heading)
 
     for i in range(len(out)):
         out[i] = 0
     add_walls(tables.window, (ahead, right, behind, left), out)
     length = _draw_body(tables, scratch, head, tail, heading, out)
-    food_square = out[len(out) - _SCALARS - layout.blocks**2 - _FOOD_SIDE**2 :]
+    food_square = out[len(out) - _SCALARS - layout.any_size * _ANY_SIZE_SCALARS - layout.blocks**2 - _FOOD_SIDE**2 :]
     pooled = food_square[_FOOD_SIDE**2 :]
     scalars, share = pooled[layout.blocks**2 :], np.float32(1 / layout.pool**2)
     for i in range(layout.blocks**2):
         pooled[i] *= share
 
-    scale = 1 / max(height, width)
+    scale = 1 / (OFFSET_REACH if layout.any_size else max(rows, columns))
+    food_steps = tail_steps = 0
     if food >= 0:
         forward, sideways = in_head_frame(heading, food // width - row, food % width - column)
         _describe_target(forward, sideways, scale, scalars)
+        food_steps = abs(forward) + abs(sideways)
         if max(abs(forward), abs(sideways)) <= FOOD_RADIUS:
             food_square[(FOOD_RADIUS - forward) * _FOOD_SIDE + FOOD_RADIUS + sideways] = 1
     if tail >= 0:
         forward, sideways = in_head_frame(heading, tail // width - row, tail % width - column)
         _describe_target(forward, sideways, scale, scalars[_TARGET_FEATURES:])
+        tail_steps = abs(forward) + abs(sideways)
     last = scalars[2 * _TARGET_FEATURES :]
-    last[0], last[1], last[2], last[3] = ahead * scale, right * scale, behind * scale, left * scale
-    last[4] = length / len(links)
+    wall_scale = 1 / WALL_REACH if layout.any_size else scale
+    last[0], last[1] = min(ahead * wall_scale, 1.0), min(right * wall_scale, 1.0)
+    last[2], last[3] = min(behind * wall_scale, 1.0), min(left * wall_scale, 1.0)
+    last[4] = length / (rows * columns)
     last[5], last[6] = (2 * (ahead & 1) - 1) * layout.parity, (2 * (right & 1) - 1) * layout.parity
+    if layout.any_size:
+        free = max(rows * columns - length, 1)
+        last[7], last[8] = min(food_steps * scale / 2, 1.0), min(tail_steps * scale / 2, 1.0)
+        last[9], last[10] = last[5] * last[6], 4 / (3 + free)
+        last[11], last[12] = 16 / (16 + free), 16 / (16 + length)
     return heading
 
 
@@ -187,7 +222,7 @@ LINK_FORWARD[:, 1:5] = np.eye(4) - np.roll(np.eye(4), 2, axis=1)
 
 @kernel
 def _view_all(sizes: np.ndarray, tables: Any, boards: np.ndarray, out: np.ndarray, headings: np.ndarray) -> None:
-    layout = ViewLayout(sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], sizes[5], sizes[6] != 0)
+    layout = ViewLayout(sizes[0], sizes[1], sizes[2], sizes[3], sizes[4], sizes[5], sizes[6] != 0, sizes[7] != 0)
     body = np.zeros(-(-boards.shape[2] // 64), np.uint64)
     links = np.zeros(8 * len(body), np.uint64)
     scratch = _Scratch(links.view(np.uint8)[: boards.shape[2]], links, body.view(np.uint8), body)

@@ -15,7 +15,7 @@ def on_the_whole_board(observation, name):
     """A small env's observation, as a 10x10 env documents it."""
     if name in ("window", "features"):
         return observation
-    beyond = [0, 0, 0, 1, 1, 1, 1] if name == "board" else [0, 1, 0, *observation[3:, 0, 0]]
+    beyond = [0, 0, 0, 1, 1, 1, 1] if name == "board" else [1, 1, 0, *observation[3:, 0, 0]]
     whole = np.tile(np.array(beyond, np.uint8)[:, None, None], (1, 10, 10))
     whole[:, : observation.shape[1], : observation.shape[2]] = observation
     return whole

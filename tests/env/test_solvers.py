@@ -1,6 +1,9 @@
+import itertools
+
 import gymnasium as gym
 import numpy as np
 import pytest
+from slow_snake import COMPASS, SlowSnake, plus
 
 from snake_gym import Outcome
 from snake_gym.lanes import LaneShaping
@@ -75,6 +78,38 @@ def test_lane_shaping_charges_only_strays_and_crashes():
         (boards, shaped, *_), (plain_boards, rewards, crashed, *_) = env.step(actions), plain.step(actions)
         np.testing.assert_allclose(shaped, rewards - min(1, step / 10) * (0.25 * strays + 2 * crashed))
         np.testing.assert_array_equal(boards, plain_boards)
+
+
+def untidy_move(position, side):
+    """The cell that the pocket penalty is for, worked out from blocks and the order of the body."""
+    body, (row, column) = position["body"], position["body"][0]
+    blocks = [(r // 2, c // 2) for r, c in body]
+    free = {(r, c) for r in range(side // 2) for c in range(side // 2)} - set(blocks)
+    exits = [(row + (-1 if column % 2 else 1), column), (row, column + (1 if row % 2 else -1))]
+    around, away = sorted(exits, key=lambda cell: (cell[0] // 2, cell[1] // 2) != blocks[0])
+    here, there = blocks[0], (away[0] // 2, away[1] // 2)
+    if there in blocks:
+        return None if (here, there) in itertools.pairwise(blocks) else away
+    across = np.array([there[1] - here[1], there[0] - here[0]])
+    bypassed = any({tuple(here + step), tuple(there + step)} <= free for step in (across, -across))
+    return around if there in free and not bypassed else None
+
+
+def test_the_pocket_penalty_is_for_closing_a_ring_or_passing_a_hemmed_in_block():
+    env = LaneShaping(gym.make_vec("Snake-10x10-v0", 4, actions="absolute", food_reward=0), 0, pocket_penalty=0.5)
+    env.reset(seed=0, options={"body": [(2, 0), (1, 0), (0, 0)]})
+    rng, charged = np.random.default_rng(0), []
+    for _ in range(600):
+        positions, actions, expected = [env.unwrapped.get_position(game) for game in range(4)], [], []
+        for position in positions:
+            row, column = position["body"][0]
+            lanes = [0 if column % 2 else 2, 1 if row % 2 else 3]
+            cells = {way: plus((row, column), COMPASS[way]) for way in lanes}
+            actions.append(rng.choice([way for way in lanes if not SlowSnake(position, 10, 10).crash(cells[way])]))
+            expected.append(-0.5 * (cells[actions[-1]] == untidy_move(position, 10)))
+        assert env.step(actions)[1].tolist() == expected
+        charged += expected
+    assert 0.02 < np.mean(np.array(charged) < 0) < 0.3
 
 
 def test_a_solver_names_the_env_that_it_plays():
