@@ -9,7 +9,7 @@ import numpy as np
 import torch as th
 
 import sb3_rainbow
-from sb3_rainbow.common import files, generators
+from sb3_rainbow.common import checks, files, generators
 from sb3_rainbow.envs import Task
 from sb3_rainbow.envs.making import as_vec_env
 from sb3_rainbow.heads import HEADS
@@ -31,8 +31,8 @@ def _plain_part(name: str, part: Any) -> Any:
     for key, kind in _PARTS[name].items():
         if part is kind or part == key:
             return key
-        if type(part) is kind and name != "head":
-            return {"name": key, "arguments": vars(part)}
+        if type(part) is kind and (arguments := checks.parameters_of(kind)) <= vars(part).keys():
+            return {"name": key, "arguments": {each: vars(part)[each] for each in sorted(arguments)}}
     raise ValueError(f"The model's {name} {_ONLY_SAVE}")
 
 

@@ -34,16 +34,15 @@ class TorchView(nn.Module):
             links, beyond = links * (links <= 4), planes[:, 3] * planes[:, 4]
         else:
             links, beyond = (planes[:, 0] - planes[:, 1]).abs(), planes[:, 0] * planes[:, 1]
-        beyond = beyond * beyond[:, -1:]
-        own_height = layout.height - beyond[:, width::width].sum(dim=1, keepdim=True)
-        own_width = width - beyond[:, 1:width].sum(dim=1, keepdim=True)
         head, food = last_lit(planes[:, 0] * (links != 0)).clamp(min=0), last_lit(planes[:, 2])
         if is_board:
             tail, heading = last_lit(planes[:, 1] * (links != 0)), (links.gather(1, head).long() + 3) % 4
         else:
             horizontal, increasing = planes[:, 3, :1].long(), planes[:, 4, :1].long()
             tail, heading = th.full_like(head, -1), horizontal + 2 * (horizontal - increasing).abs()
-        row, column = head // width, head % width
+        row, column, beyond = head // width, head % width, beyond * beyond[:, -1:]
+        own_height = th.maximum(layout.height - beyond[:, width::width].sum(dim=1, keepdim=True), row + 1)
+        own_width = th.maximum(width - beyond[:, 1:width].sum(dim=1, keepdim=True), column + 1)
         ahead_row, ahead_column = self.steps[heading].unbind(2)
 
         def square(radius: int) -> tuple[th.Tensor, th.Tensor, th.Tensor]:

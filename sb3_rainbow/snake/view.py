@@ -167,11 +167,12 @@ def _draw_body(tables: _Tables, scratch: _Scratch, head: int, tail: int, heading
 def _view_one(layout: ViewLayout, tables: _Tables, planes: np.ndarray, scratch: _Scratch, out: np.ndarray) -> Any:
     links = scratch.links
     width, is_board = layout.width, len(planes) == BOARD_PLANES
-    rows, columns = _own_size(planes, layout.height, width)
     _read_links(planes, links)
     head, food = max(_last_lit(planes[0], links), 0), _last_lit(planes[2], planes[2])
     tail = _last_lit(planes[1], links) if is_board else -1
     row, column = head // width, head % width
+    rows, columns = _own_size(planes, layout.height, width)
+    rows, columns = max(rows, row + 1), max(columns, column + 1)  # Only for samples from the space, which are no games.
     if is_board:
         heading = (np.int64(links[head]) - 1) & 3
     else:
