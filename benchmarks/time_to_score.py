@@ -18,8 +18,8 @@ def _build(name: str, elapsed: Callable[[], float]) -> tuple[Any, int]:
     from stable_baselines3 import DQN, PPO
 
     from sb3_rainbow import GymnasiumVecEnv, HoldThenDecay, RainbowDQN, SnakeExtractor
-    from sb3_rainbow.experiments.presets import settings_for
-    from sb3_rainbow.experiments.training import build_model
+    from sb3_rainbow.experiments.building import build_model
+    from sb3_rainbow.experiments.settings import settings_for
 
     if name == "RainbowDQN, quick preset":
         settings = settings_for("quick", {})

@@ -1,30 +1,25 @@
 """Rainbow DQN for Stable-Baselines3."""
 
-from sb3_rainbow.buffers import CompactReplayBuffer
-from sb3_rainbow.callbacks import EvaluationCallback
-from sb3_rainbow.evaluation import evaluate
-from sb3_rainbow.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-from sb3_rainbow.pretrained import load_pretrained
-from sb3_rainbow.prioritized import PrioritizedReplayBuffer
-from sb3_rainbow.rainbow import RainbowDQN
-from sb3_rainbow.resets import PeriodicResetCallback
-from sb3_rainbow.schedules import HoldThenDecay
-from sb3_rainbow.snake_policy import SnakeExtractor, SnakePolicy
-from sb3_rainbow.vec_env import GymnasiumVecEnv
+import importlib
+from typing import Any
 
-__all__ = [
-    "CnnPolicy",
-    "CompactReplayBuffer",
-    "EvaluationCallback",
-    "GymnasiumVecEnv",
-    "HoldThenDecay",
-    "MlpPolicy",
-    "MultiInputPolicy",
-    "PeriodicResetCallback",
-    "PrioritizedReplayBuffer",
-    "RainbowDQN",
-    "SnakeExtractor",
-    "SnakePolicy",
-    "evaluate",
-    "load_pretrained",
-]
+_HOMES = {
+    "CompactReplayBuffer": "buffers",
+    "EvaluationCallback": "callbacks",
+    "evaluate": "evaluation",
+    **dict.fromkeys(("CnnPolicy", "MlpPolicy", "MultiInputPolicy"), "policies"),
+    "load_pretrained": "pretrained",
+    "PrioritizedReplayBuffer": "prioritized",
+    "RainbowDQN": "rainbow",
+    "PeriodicResetCallback": "resets",
+    "HoldThenDecay": "schedules",
+    **dict.fromkeys(("SnakeExtractor", "SnakePolicy"), "snake_policy"),
+    "GymnasiumVecEnv": "vec_env",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -13,7 +13,7 @@ from toy_envs import snakes
 from sb3_rainbow.experiments.cli import main
 from sb3_rainbow.experiments.run_folder import RunFolder
 from sb3_rainbow.experiments.settings import RunSettings
-from sb3_rainbow.experiments.training import Interrupted, Run
+from sb3_rainbow.experiments.training import Run
 from sb3_rainbow.files import FORMAT_VERSION
 from sb3_rainbow.pretrained import export_agent
 
@@ -27,13 +27,14 @@ out.mkdir()
 
 
 def stop_halfway(steps, score):
-    run._stop_requested = steps >= 320
+    if steps >= 320:
+        run.stop()
 
 
 run = Run(RunFolder.create(out / "run", RunSettings().updated(SETTINGS)), stop_halfway, "cpu")
 try:
     run.train()
-except Interrupted:
+except KeyboardInterrupt:
     model = run.model
 model.save_replay_buffer(out / "buffer.pkl")
 export_agent(model, out / "agent")

@@ -16,7 +16,7 @@ from toy_envs import snakes, tiny_model
 from sb3_rainbow import PeriodicResetCallback, envs
 from sb3_rainbow.experiments.run_folder import RunFolder
 from sb3_rainbow.experiments.settings import RunSettings
-from sb3_rainbow.experiments.training import Interrupted, Run
+from sb3_rainbow.experiments.training import Run
 from sb3_rainbow.files import FORMAT_VERSION
 from snake_gym.lanes import LaneShaping
 
@@ -61,12 +61,13 @@ for env_id in ("CartPole-v1", "Blackjack-v1"):
     settings |= {"buffer_size": 400, "n_atoms": 5, "policy_kwargs.net_arch": [4, 4]}
 
     def stop_halfway(steps, score):
-        run._stop_requested = steps >= 100
+        if steps >= 100:
+            run.stop()
 
     run = Run(RunFolder.create(out / env_id, RunSettings().updated(settings)), stop_halfway, "cpu")
     try:
         run.train()
-    except Interrupted:
+    except KeyboardInterrupt:
         note(env_id, run.model)
     shutil.rmtree(out / env_id / "tensorboard")
 

@@ -3,17 +3,12 @@ import subprocess
 import sys
 import time
 
-# A shell's background jobs inherit an ignored Ctrl-C, so its handler is put back.
-PROGRAM = """
-import signal, sys
-signal.signal(signal.SIGINT, signal.default_int_handler)
-from sb3_rainbow.experiments.cli import main
-sys.exit(main())
-"""
+# Like the installed script, and unlike a plain "python -c", this does not import from the current folder.
+PROGRAM = [sys.executable, "-P", "-c", "import sys; from sb3_rainbow.experiments.cli import main; sys.exit(main())"]
 
 
 def start(*arguments):
-    command, one_thread = [sys.executable, "-c", PROGRAM, *map(str, arguments)], os.environ | {"OMP_NUM_THREADS": "1"}
+    command, one_thread = [*PROGRAM, *map(str, arguments)], os.environ | {"OMP_NUM_THREADS": "1"}
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=one_thread)
 
 

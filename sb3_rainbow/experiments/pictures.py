@@ -12,13 +12,13 @@ from PIL import Image, ImageDraw
 
 from sb3_rainbow.envs import names_its_outcomes
 from sb3_rainbow.evaluation import DEFAULT_MAX_STEPS, seeded_noise
+from sb3_rainbow.experiments import snake
 from sb3_rainbow.experiments.run_folder import STEPS_COLUMN
 from sb3_rainbow.files import atomic_write
-from snake_gym.viewer import Window
 
 _CURVES = {
     "rollout/score_mean": "score of finished games",
-    "rollout/live_length_mean": "length of live snakes",
+    **snake.CURVES,
     "eval/mean_noise_off": "validation, noise off",
     "eval/mean_noise_on": "validation, noise on",
 }
@@ -38,21 +38,22 @@ def plot_learning_curve(rows: list[dict[str, float]], title: str, path: Path) ->
     axes.grid(alpha=0.3)
     if axes.lines:
         axes.legend()
-    figure.savefig(path, dpi=120)
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png", dpi=120)
 
 
 def play(player: Any, env: gym.Env, seed: int, noise: bool) -> Iterator[float]:
     """Play one game, and yield the score at the start and after each step. A looping game is cut off."""
     observation, _ = env.reset(seed=seed)
-    score, deadline, is_snake = 0.0, DEFAULT_MAX_STEPS, names_its_outcomes(env)
+    score, deadline, keeps_score = 0.0, DEFAULT_MAX_STEPS, names_its_outcomes(env)
     with seeded_noise(seed):
         yield score
         for step in itertools.count(1):
             action = player.act() if hasattr(player, "act") else player.predict(observation, deterministic=not noise)[0]
             observation, reward, terminated, truncated, info = env.step(int(action))
-            if is_snake and info["score"] > score:
+            if keeps_score and info["score"] > score:
                 deadline = step + DEFAULT_MAX_STEPS
-            score = info["score"] if is_snake else score + float(reward)
+            score = info["score"] if keeps_score else score + float(reward)
             yield score
             if terminated or truncated or step >= deadline:
                 return
@@ -81,7 +82,7 @@ def save_gif(env: gym.Env, scores: Iterable[float], path: Path) -> float:
     return score
 
 
-def show(env: gym.Env, scores: Iterable[float], window: Window, speed: int) -> float:
+def show(env: gym.Env, scores: Iterable[float], window: Any, speed: int) -> float:
     """Show a game from :func:`play` at ``speed`` steps a second, until it ends or the window is closed."""
     stride = -(-speed // _SCREEN_FPS)
     for step, score in enumerate(scores):

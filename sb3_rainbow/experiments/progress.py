@@ -3,12 +3,12 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from sb3_rainbow.experiments.run_callbacks import ProgressReport
+from sb3_rainbow.experiments.run_log import ProgressReport
 
 _SECONDS_BETWEEN_UPDATES = 0.25
 _SECONDS_BETWEEN_LINES = 15.0
@@ -42,8 +42,8 @@ def training_progress(total: int) -> Iterator[ProgressReport]:
                 bar.update(task, completed=steps, description=status)
                 if not console.is_terminal:
                     left = max(0, total - steps) / speed
-                    print(
-                        f"{min(1, steps / total):4.0%}  {status}  {left // 60:.0f}:{int(left % 60):02} left", flush=True
-                    )
+                    line = f"{min(1, steps / total):4.0%}  {status}  {left // 60:.0f}:{int(left % 60):02} left"
+                    with suppress(OSError):  # A closed pipe is no reason to end a run.
+                        print(line, flush=True)
 
         yield report

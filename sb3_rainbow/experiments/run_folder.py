@@ -1,22 +1,47 @@
 """Where a run's files go."""
 
 import csv
-import io
+import dataclasses
 import itertools
 import json
+import pickle
 import re
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
-from stable_baselines3.common.logger import KVWriter
 
 from sb3_rainbow.experiments.settings import RunSettings
-from sb3_rainbow.files import write_text
+from sb3_rainbow.files import FORMAT_VERSION, check_format_version, write_text
 
 STEPS_COLUMN = "time/total_timesteps"
+
+
+@contextmanager
+def reading(path: Path, remedy: str) -> Iterator[None]:
+    """Names the file if what it holds cannot be understood."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, EOFError, csv.Error, pickle.PickleError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).replace(str(path), "it").rstrip(".")
+        raise ValueError(f"{path} cannot be read ({cause}): {remedy}.") from error
+
+
+def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
+    write_text(path, json.dumps(value, indent=indent) + "\n")
+
+
+def read_scores(path: Path, *other_keys: str) -> dict[str, Any]:
+    """An evaluation, from its file."""
+    with reading(path, "delete it to evaluate again"):
+        evaluation = json.loads(path.read_bytes())
+        for key in ("noise_off", "noise_on", *other_keys):
+            if not isinstance(evaluation[key], dict | list):
+                raise ValueError(f"{key} is {evaluation[key]!r}")
+        return evaluation
 
 
 @dataclass(frozen=True)
@@ -38,7 +63,7 @@ class RunFolder:
         assert path is not None
         cls.require_unused(path)
         folder = cls(path)
-        settings.save(folder.settings_file)
+        folder.write_settings(settings)
         return folder
 
     @staticmethod
@@ -63,6 +88,15 @@ class RunFolder:
         return self.path / "checkpoint.zip"
 
     @property
+    def replay_buffer(self) -> Path:
+        """In place of the checkpoint, for algorithms that have none."""
+        return self.path / "replay_buffer.pkl"
+
+    @property
+    def validations(self) -> Path:
+        return self.path / "validations.json"
+
+    @property
     def log(self) -> Path:
         return self.path / "progress.csv"
 
@@ -83,34 +117,44 @@ class RunFolder:
         """Written last, so it marks a finished run."""
         return self.path / "evaluation.json"
 
+    def remove_checkpoint(self) -> None:
+        self.checkpoint.unlink(missing_ok=True)
+        self.replay_buffer.unlink(missing_ok=True)
+
+    def write_settings(self, settings: RunSettings) -> None:
+        write_json(self.settings_file, {"format_version": FORMAT_VERSION, **dataclasses.asdict(settings)})
+
     def read_settings(self) -> RunSettings:
         if not self.settings_file.is_file():
             raise FileNotFoundError(f"{self.path} is not a run folder: it has no {self.settings_file.name}.")
-        return RunSettings.load(self.settings_file)
+        with reading(self.settings_file, "mend it, or start a new run"):
+            values = json.loads(self.settings_file.read_bytes())
+            check_format_version(values["format_version"], "it")
+            del values["format_version"]
+            return RunSettings().updated(values)
+
+    def read_hyperparameters(self) -> dict[str, Any]:
+        if not self.hyperparameters.exists():
+            return {}
+        with reading(self.hyperparameters, "delete it to carry on with today's defaults"):
+            return {**json.loads(self.hyperparameters.read_bytes())}
+
+    def read_validations(self, up_to_step: int) -> list[dict[str, Any]]:
+        if not self.validations.exists():
+            return []
+        with reading(self.validations, "delete it to carry on without them"):
+            return [each for each in json.loads(self.validations.read_bytes()) if each["steps"] <= up_to_step]
 
     def read_evaluation(self) -> dict[str, Any]:
-        return json.loads(self.evaluation.read_bytes())
+        return read_scores(self.evaluation, "training", "validation")
 
     def read_log(self) -> list[dict[str, float]]:
         if not self.log.exists():
             return []
-        with self.log.open(encoding="utf-8-sig", newline="") as file:
-            return [{key: float(value) for key, value in row.items() if value} for row in csv.DictReader(file)]
-
-
-class CsvLog(KVWriter):
-    """Unlike SB3's CSV writer, this can carry on from earlier rows, and a kill cannot tear the file."""
-
-    def __init__(self, path: Path, rows: list[dict[str, float]]) -> None:
-        self._path, self.rows = path, rows
-
-    def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
-        self.rows.append({**key_values, STEPS_COLUMN: step})
-        text = io.StringIO()
-        writer = csv.DictWriter(text, sorted({key for row in self.rows for key in row}), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(self.rows)
-        write_text(self._path, text.getvalue())
-
-    def close(self) -> None:
-        pass
+        with reading(self.log, "mend it, or delete it to carry on without it"):
+            # A last line with no end is being written, or was when the run was killed.
+            lines = self.log.read_text(encoding="utf-8-sig").split("\n")[:-1]
+            if lines and STEPS_COLUMN not in next(csv.reader(lines)):
+                raise KeyError(STEPS_COLUMN)
+            rows = ({key: float(value) for key, value in row.items() if value} for row in csv.DictReader(lines))
+            return [row for row in rows if STEPS_COLUMN in row]

@@ -5,16 +5,18 @@ import difflib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
-from sb3_rainbow import checks
-from sb3_rainbow.files import FORMAT_VERSION, check_format_version, write_text
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from sb3_rainbow import RainbowDQN, checks
+from sb3_rainbow.experiments import snake
+from sb3_rainbow.experiments.user_code import imported
 from sb3_rainbow.hyperparameters import NAMES
 
 _TABLES = ("env_kwargs", "training_env_kwargs", "hyperparameters", "resets")
 _COUNTS = {
-    **dict.fromkeys(("steps", "n_envs", "checkpoint_every", "validation_games", "eval_games"), 1),
+    **dict.fromkeys(("steps", "n_envs", "validation_games", "eval_games"), 1),
     **dict.fromkeys(("seed", "phase_in_steps", "priming_gradient_steps", "validations"), 0),
 }
 
@@ -23,13 +25,15 @@ _COUNTS = {
 class RunSettings:
     """One training run. docs/command-line.md explains each field."""
 
-    env: str = "Snake-20x20-v0"
+    env: str = snake.DEFAULT_ENV
     steps: int = 150_000
     n_envs: int = 1
     seed: int = 0
+    algorithm: str | None = None  # None: RainbowDQN.
     policy: str | None = None  # None: chosen from the observation space.
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     training_env_kwargs: dict[str, Any] = field(default_factory=dict)  # Never used in evaluation.
+    wrappers: list[str | dict[str, Any]] = field(default_factory=list)
     lane_penalty: float = 0.0
     crash_penalty: float = 0.0
     phase_in_steps: int = 0
@@ -37,7 +41,7 @@ class RunSettings:
     peak_learning_rate: float | None = None
     resets: dict[str, Any] = field(default_factory=dict)
     priming_gradient_steps: int = 0
-    checkpoint_every: int = 5_000_000
+    checkpoint_every: int | None = None
     validations: int = 0
     validation_games: int = 64
     eval_games: int = 256
@@ -49,11 +53,30 @@ class RunSettings:
             checks.number(name, getattr(self, name), 0)
         if not isinstance(self.env, str):
             raise ValueError(f"env={self.env!r} is not allowed: use an id such as 'CartPole-v1'.")
+        if self.checkpoint_every is not None:
+            object.__setattr__(
+                self, "checkpoint_every", checks.whole_number("checkpoint_every", self.checkpoint_every, 1)
+            )
+        if not isinstance(self.wrappers, list):
+            object.__setattr__(self, "wrappers", [self.wrappers] if self.wrappers else [])
         if self.peak_learning_rate is not None:
             checks.positive_number("peak_learning_rate", self.peak_learning_rate)
         for name in _TABLES:
             if not isinstance(getattr(self, name), dict):
                 raise ValueError(f"{name}={getattr(self, name)!r} is not allowed: set its entries, as {name}.KEY.")
+
+    @property
+    def algorithm_class(self) -> Any:
+        if self.algorithm in (None, "RainbowDQN"):
+            return RainbowDQN
+        found = imported("algorithm", self.algorithm)
+        if not (isinstance(found, type) and issubclass(found, BaseAlgorithm)):
+            raise ValueError(f"algorithm={self.algorithm!r} is not a Stable-Baselines3 algorithm.")
+        return found
+
+    @property
+    def is_rainbow(self) -> bool:
+        return issubclass(self.algorithm_class, RainbowDQN)
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
         """With ``changes`` merged in. Keys may be dotted, and a key that is no field is a hyperparameter."""
@@ -63,28 +86,43 @@ class RunSettings:
             if path[0] not in values:
                 _refuse_misspelt_field(path[0], values)
                 path.insert(0, "hyperparameters")
+            value = _as_stored(key, value)
             for name in reversed(path):
                 value = {name: value}
-            values = _merged(values, value)
+            values = merged(values, value)
         return type(self)(**values)
 
-    def save(self, path: Path) -> None:
-        write_text(path, json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}, indent=2) + "\n")
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        try:
-            values = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise ValueError(f"{path} is not valid JSON ({error}).") from error
-        check_format_version(values.pop("format_version", None), str(path))
-        return cls().updated(values)
+    def differences(self, new: "RunSettings") -> list[str]:
+        """Those that would change what the run learns or reports."""
+        return _differences(
+            dataclasses.asdict(self), dataclasses.asdict(new) | {"checkpoint_every": self.checkpoint_every}
+        )
 
 
-def _merged(old: Any, new: Any) -> Any:
+def settings_for(preset: str | None, changes: Mapping[str, Any]) -> RunSettings:
+    """A preset's settings, with ``changes``."""
+    recipe = snake.PRESETS[preset] if preset else snake.default_preset(RunSettings().updated(changes))
+    return RunSettings().updated(recipe).updated(changes)
+
+
+def _as_stored(key: str, value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(value))
+    except TypeError:
+        raise ValueError(f"{key}={value!r} cannot be stored: use numbers, text, lists and tables.") from None
+
+
+def _differences(old: Any, new: Any, key: str = "") -> list[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        names = dict.fromkeys([*old, *new])
+        return [each for name in names for each in _differences(old.get(name), new.get(name), f"{key}.{name}")]
+    return [] if old == new else [f"{key[1:]} was {old!r} and is now {new!r}"]
+
+
+def merged(old: Any, new: Any) -> Any:
     if not (isinstance(old, dict) and isinstance(new, Mapping)):
         return new
-    return old | {key: _merged(old.get(key), value) for key, value in new.items()}
+    return old | {key: merged(old.get(key), value) for key, value in new.items()}
 
 
 def _refuse_misspelt_field(name: str, fields: Mapping[str, Any]) -> None:

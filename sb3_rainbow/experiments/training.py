@@ -1,166 +1,160 @@
 """One run, from its settings to a finished folder."""
 
 import dataclasses
-import json
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import sys
+import time
+from contextlib import closing, suppress
 from typing import Any
 
-from gymnasium import spaces
-from gymnasium.vector import VectorEnv
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
-from sb3_rainbow import HoldThenDecay, RainbowDQN, evaluate
-from sb3_rainbow.envs import innermost, make_vector_env, names_its_outcomes
-from sb3_rainbow.experiments.run_callbacks import (
-    BetweenSteps,
-    ProgressReport,
-    Totals,
-    Tracker,
-    Validation,
-    priming_callback,
-    reset_callback,
-)
-from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, CsvLog, RunFolder
+from sb3_rainbow.experiments import building
+from sb3_rainbow.experiments.model_files import load_model, require_finite_weights, save_model
+from sb3_rainbow.experiments.players import Player
+from sb3_rainbow.experiments.run_callbacks import BetweenSteps, LogBySteps, priming_callback, reset_callback
+from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder, reading, write_json
+from sb3_rainbow.experiments.run_log import ProgressReport, RunLogger, Totals, Tracker
 from sb3_rainbow.experiments.settings import RunSettings
-from sb3_rainbow.files import write_text
-from sb3_rainbow.hyperparameters import NAMES
+from sb3_rainbow.experiments.stopping import StopRequest, on_stop_signals
+from sb3_rainbow.experiments.validation import Validation
+from sb3_rainbow.files import atomic_write
 from sb3_rainbow.results import Evaluation
-from snake_gym.lanes import LaneShaping
 
-
-class Interrupted(Exception):
-    """Ctrl-C stopped the run, and its model and checkpoint are saved."""
-
-
-def make_training_env(settings: RunSettings) -> VectorEnv:
-    env = make_vector_env(settings.env, settings.n_envs, **settings.env_kwargs | settings.training_env_kwargs)
-    penalties = settings.lane_penalty, settings.crash_penalty
-    return LaneShaping(env, *penalties, settings.phase_in_steps) if any(penalties) else env
-
-
-def _policy_for(env: VectorEnv) -> str:
-    space = env.single_observation_space
-    if isinstance(space, spaces.Dict):
-        return "MultiInputPolicy"
-    if names_its_outcomes(env):
-        return "SnakePolicy" if innermost(env).batch.config.observation in ("board", "planes") else "MlpPolicy"
-    return "CnnPolicy" if len(space.shape or ()) == 3 else "MlpPolicy"
-
-
-def build_model(settings: RunSettings, device: str = "auto") -> RainbowDQN:
-    """This is also the check of the settings: whatever is wrong with them raises here."""
-    env, hyperparameters = make_training_env(settings), dict(settings.hyperparameters)
-    if settings.peak_learning_rate is not None:
-        hyperparameters.setdefault("learning_rate", HoldThenDecay(settings.peak_learning_rate))
-    model = RainbowDQN(settings.policy or _policy_for(env), env, seed=settings.seed, device=device, **hyperparameters)
-    model.env_recipe = {"id": settings.env, "kwargs": settings.env_kwargs}
-    if settings.resets:
-        reset_callback(model, settings).init_callback(model)
-    return model
-
-
-def describe_hyperparameters(model: RainbowDQN) -> dict[str, Any]:
-    """With the defaults filled in, as plain values."""
-    resolved = {name: getattr(model, name) for name in NAMES} | {"policy_kwargs": model.policy.architecture()}
-    return json.loads(json.dumps(resolved, default=repr))
+SECONDS_BETWEEN_SAVES = 60.0
+_CHECKPOINT_SHARE_OF_TIME = 0.05
 
 
 class Run:
-    """A run in a folder, new or picked up from its last checkpoint."""
+    """A run in a folder: new, or picked up from the most that the folder holds."""
 
     def __init__(self, folder: RunFolder, report: ProgressReport, device: str = "auto") -> None:
-        self.folder, self.settings = folder, folder.read_settings()
-        settings = self.settings
-        self._tracker = Tracker(report)
-        self._validation = Validation(settings, folder.best_model, self._tracker)
+        self.folder, self.settings, self._device = folder, folder.read_settings(), device
+        self.stop = StopRequest()
+        self.saved_steps = -1  # Those of model.zip.
+        self.model, totals = self._pick_up()
+        building.name_the_task(self.model, self.settings)
+        steps = self.model.num_timesteps
+        self._rows = [row for row in folder.read_log() if row[STEPS_COLUMN] <= steps]
+        self._tracker = Tracker(report, totals or Totals.from_log(self._rows))
+        self._validation = Validation(self.settings, folder, self._tracker, self.stop)
+        self._checkpointed_steps = steps
+        self._model_due = self._checkpoint_due = time.monotonic() + SECONDS_BETWEEN_SAVES
+
+    def _pick_up(self) -> tuple[Any, Totals | None]:
+        """The model to carry on with, and the run's totals if it came from a checkpoint."""
+        folder, settings = self.folder, self.settings
+        if folder.model.exists():
+            try:
+                self.saved_steps = load_model(settings, folder.model, "cpu").num_timesteps
+            except ValueError:
+                if not folder.checkpoint.exists():  # Which makes up for a damaged model.
+                    raise
         if folder.checkpoint.exists():
-            self._load_checkpoint(device)
-        else:
-            self.model = build_model(settings, device)
-        self._checkpointed_at = self.model.num_timesteps
-        self._stop_requested = False
+            with reading(folder.checkpoint, "delete it to carry on without it"):
+                env = building.training_env(settings)
+                model = settings.algorithm_class.load_checkpoint(folder.checkpoint, env, self._device)
+            if changes := RunSettings().updated(model.checkpoint_extra["settings"]).differences(settings):
+                raise ValueError(f"{folder.settings_file} has changed ({'; '.join(changes)}): undo that to resume.")
+            if "validation" in model.checkpoint_extra:  # Where older runs kept them.
+                write_json(folder.validations, model.checkpoint_extra["validation"][1], indent=None)
+            # The checkpoint resumes exactly, but a model far ahead of it refills its buffer sooner.
+            if self.saved_steps - model.num_timesteps <= (
+                model.buffer_size if self.saved_steps < settings.steps else 0
+            ):
+                return model, Totals(**model.checkpoint_extra["totals"])
+            env.close()
+        if self.saved_steps < 0:
+            return building.build_as_stored(settings, folder.read_hyperparameters(), self._device), None
+        model = load_model(settings, folder.model, self._device, building.training_env(settings, self.saved_steps))
+        if folder.replay_buffer.exists():
+            with reading(folder.replay_buffer, "delete it to carry on without it"):
+                model.load_replay_buffer(folder.replay_buffer)
+        return model, None
+
+    def _save_model(self) -> None:
+        if self.model.num_timesteps > self.saved_steps:
+            save_model(self.model, self.folder.model)
+            self.saved_steps = self.model.num_timesteps
+        self._model_due = time.monotonic() + SECONDS_BETWEEN_SAVES
+
+    def _save_all(self) -> None:
+        """The model first: it is what matters, and it may fit where the buffer does not."""
+        self._save_model()
+        started = time.monotonic()
+        try:
+            self._save_checkpoint()
+        except (OSError, MemoryError) as error:
+            print(f"The model is saved, but not the checkpoint: {error}", file=sys.stderr, flush=True)
+        now, self._checkpointed_steps = time.monotonic(), self.model.num_timesteps
+        self._checkpoint_due = max(self._model_due, now + (now - started) / _CHECKPOINT_SHARE_OF_TIME)
 
     def _save_checkpoint(self) -> None:
-        extra = {
-            "settings": dataclasses.asdict(self.settings),
-            "totals": dataclasses.asdict(self._tracker.totals),
-            "validation": (self._validation.best_mean, self._validation.summaries),
-        }
-        self.model.save_checkpoint(self.folder.checkpoint, extra)
-        self._checkpointed_at = self.model.num_timesteps
+        require_finite_weights(self.model)
+        if self.settings.is_rainbow:
+            state = {"settings": dataclasses.asdict(self.settings), "totals": dataclasses.asdict(self._tracker.totals)}
+            self.model.save_checkpoint(self.folder.checkpoint, state)
+        elif hasattr(self.model, "save_replay_buffer"):
+            with atomic_write(self.folder.replay_buffer) as file:
+                self.model.save_replay_buffer(file)
 
-    def _load_checkpoint(self, device: str) -> None:
-        self.model = RainbowDQN.load_checkpoint(self.folder.checkpoint, make_training_env(self.settings), device)
-        extra = self.model.checkpoint_extra
-        if RunSettings().updated(extra["settings"]) != self.settings:
-            raise ValueError(
-                f"{self.folder.settings_file} has changed since the checkpoint: undo the change to resume."
-            )
-        self.model.env_recipe = {"id": self.settings.env, "kwargs": self.settings.env_kwargs}
-        self._tracker.totals = Totals(**extra["totals"])
-        self._validation.best_mean, self._validation.summaries = extra["validation"]
-
-    def _checkpoint_if_due(self) -> None:
-        every = self.settings.checkpoint_every
-        if self._stop_requested or self.model.num_timesteps // every > self._checkpointed_at // every:
+    def _between_steps(self) -> None:
+        if self.stop.made:
+            self._save_all()
+            raise KeyboardInterrupt
+        now, every = time.monotonic(), self.settings.checkpoint_every
+        if now >= self._checkpoint_due or (
+            every and self.model.num_timesteps // every > self._checkpointed_steps // every
+        ):
             with self._tracker.paused():
-                self._save_checkpoint()
-        if self._stop_requested:
-            self.model.save(self.folder.model)
-            raise Interrupted
+                self._save_all()
+        elif now >= self._model_due:
+            with self._tracker.paused():
+                self._save_model()
 
-    @contextmanager
-    def _deferred_interrupt(self) -> Iterator[None]:
-        """Let the first Ctrl-C wait for the step to end, so that what is saved is consistent."""
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-
-        def request_stop(*_: Any) -> None:
-            self._stop_requested = True
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-
-        previous = signal.signal(signal.SIGINT, request_stop)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, previous)
-
-    def train(self) -> None:
-        """Train to the end, and save the model. Raises :class:`Interrupted` after Ctrl-C."""
-        model, settings, folder = self.model, self.settings, self.folder
-        for leftover in folder.path.glob(".*.partial"):  # From a kill in mid-write.
-            leftover.unlink()
-        write_text(folder.hyperparameters, json.dumps(describe_hyperparameters(model), indent=2) + "\n")
-        rows = [row for row in folder.read_log() if row[STEPS_COLUMN] <= model.num_timesteps]
-        callbacks: list[BaseCallback] = [self._tracker, BetweenSteps(self._checkpoint_if_due)]
-        if settings.validations:
-            callbacks.append(self._validation)
+    def _learn(self) -> None:
+        model, settings = self.model, self.settings
+        callbacks: list[BaseCallback] = [self._tracker, BetweenSteps(self._between_steps), self._validation]
         if settings.resets:
             callbacks.append(reset_callback(model, settings))
         if settings.priming_gradient_steps:
             callbacks.append(priming_callback(model, settings.priming_gradient_steps))
+        options: dict[str, Any] = {"reset_num_timesteps": False}
+        if not settings.is_rainbow:
+            callbacks.append(LogBySteps(settings.steps))
+            options["log_interval"] = None
+        try:
+            model.learn(settings.steps - model.num_timesteps, callbacks, **options)
+        except FloatingPointError:
+            raise  # What was saved before it diverged is worth more.
+        except Exception:
+            with suppress(Exception):  # The first error is the one to report.
+                self._save_all()
+            raise
 
-        tensorboard = TensorBoardOutputFormat(str(folder.path / "tensorboard"))
-        with closing(Logger(str(folder.path), [CsvLog(folder.log, rows), tensorboard])) as logger:
+    def train(self) -> None:
+        """Train to the end, and save the model. After a stop signal, save and raise KeyboardInterrupt."""
+        model, settings, folder = self.model, self.settings, self.folder
+        for leftover in folder.path.glob(".*.partial"):  # From a kill in mid-write.
+            leftover.unlink()
+        if not (model.num_timesteps and folder.hyperparameters.exists()):
+            write_json(folder.hyperparameters, building.describe_hyperparameters(model, settings))
+        logger = RunLogger(folder, self._rows, self._tracker)
+        with closing(model.env), closing(logger), on_stop_signals(self.stop):
             model.set_logger(logger)
-            with self._deferred_interrupt():
-                if model.num_timesteps < settings.steps:
-                    model.learn(settings.steps - model.num_timesteps, callbacks, reset_num_timesteps=False)
-                model.save(folder.model)
-                self._save_checkpoint()  # So that a kill during the evaluation costs no training.
-        if self._stop_requested:
-            raise Interrupted
+            if model.num_timesteps < settings.steps:
+                self._learn()
+            self._save_model()
+            for callback in (self._tracker, self._validation):
+                callback.init_callback(model)
+            self._validation.play_if_due()  # If a stop cut the last one short.
+            folder.remove_checkpoint()
+        if self.stop.made:
+            raise KeyboardInterrupt
 
     def finish(self) -> Evaluation:
         """Evaluate the final model under the default rewards and rules, and mark the run as finished."""
-        result = evaluate(self.model, n_games=self.settings.eval_games)
+        result = Player(self.settings, self.model).evaluate(self.settings.eval_games)
         training = {"steps": self.model.num_timesteps, "seconds": self._tracker.totals.seconds}
         summary = result.to_dict() | {"training": training, "validation": self._validation.summaries}
-        write_text(self.folder.evaluation, json.dumps(summary) + "\n")
-        self.folder.checkpoint.unlink(missing_ok=True)
+        write_json(self.folder.evaluation, summary, indent=None)
         return result

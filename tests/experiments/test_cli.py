@@ -1,19 +1,19 @@
 import io
 import json
-import signal
+import subprocess
+import sys
 
 import gymnasium as gym
-import numpy as np
 import pytest
 from PIL import Image
-from processes import start, wait_until
-from toy_envs import weights
 
 from sb3_rainbow import RainbowDQN, evaluate, load_pretrained
+from sb3_rainbow.experiments.building import build_model
 from sb3_rainbow.experiments.cli import main
-from sb3_rainbow.experiments.presets import PRESETS, settings_for
 from sb3_rainbow.experiments.run_folder import RunFolder
-from sb3_rainbow.experiments.training import build_model
+from sb3_rainbow.experiments.settings import settings_for
+from sb3_rainbow.experiments.snake import PRESETS, SOLVER_NAMES
+from snake_gym.solvers import SOLVERS
 
 SMALL = [
     "--env",
@@ -29,11 +29,6 @@ SMALL = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def test_train_leaves_a_whole_folder_and_never_overwrites(tmp_path, capsys):
     assert main(["train", *SMALL, "--steps", "2.4k", "--set", "gamma=0.9", "--env-set", "observation=planes"]) == 0
     assert "noise off" in capsys.readouterr().out
@@ -47,7 +42,7 @@ def test_train_leaves_a_whole_folder_and_never_overwrites(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["noise_on"] == RunFolder(run).read_evaluation()["noise_on"]
     assert main(["train", *SMALL, "--steps", "16", "--out", str(run)]) == 2
     assert "already in use" in capsys.readouterr().err
-    assert main(["train", *SMALL, "--steps", "16"]) == main(["train", "--resume", str(run)]) == 0
+    assert main(["train", *SMALL, "--steps", "1.1k"]) == main(["train", "--resume", str(run)]) == 0
     assert (run / "model.zip").read_bytes() == saved and run.with_name("Snake-6x6-v0-2").is_dir()
 
 
@@ -55,31 +50,6 @@ def test_train_leaves_a_whole_folder_and_never_overwrites(tmp_path, capsys):
 def test_train_takes_any_discrete_env(env_id, tmp_path):
     assert main(["train", "--env", env_id, "--steps", "1100", "--set", "eval_games=4", "--out", "a b"]) == 0
     assert RainbowDQN.load(tmp_path / "a b" / "model.zip")._n_updates == 50
-
-
-def test_stopped_and_killed_runs_resume_to_the_same_weights(tmp_path, capsys):
-    arguments = ["train", *SMALL, "--steps", "24000", "--checkpoint-every", "3000", "--set", "resets.times=2"]
-    arguments += ["--set", "validations=2", "--set", "validation_games=4", "--set", "priming_gradient_steps=5"]
-    folder = RunFolder(tmp_path / "broken")
-    process = start(*arguments, "--out", "broken")
-    wait_until(folder.checkpoint.exists, process)
-    assert main(["train", "--resume", "broken"]) == 2 and "Another process" in capsys.readouterr().err
-    process.send_signal(signal.SIGINT)
-    assert "--resume broken" in process.communicate()[0] and process.returncode == 130
-    stopped_at = RainbowDQN.load(folder.model).num_timesteps
-    assert 3000 <= stopped_at < 15_000
-
-    process = start("train", "--resume", "broken", "--device", "cpu")
-    wait_until(lambda: folder.read_log()[-1]["time/total_timesteps"] > 16_000, process)
-    process.kill()
-    assert f"Resuming from step {stopped_at:,}" in process.communicate()[0]
-    assert main(["train", "--resume", "broken", "--device", "cpu"]) == main([*arguments, "--out", "whole"]) == 0
-
-    whole = RunFolder(tmp_path / "whole")
-    np.testing.assert_array_equal(*(weights(RainbowDQN.load(each.model)) for each in (folder, whole)))
-    for column in ("time/total_timesteps", "rollout/score_sum", "eval/mean_noise_on", "train/resets"):
-        assert [row.get(column) for row in folder.read_log()] == [row.get(column) for row in whole.read_log()]
-    assert max(row.get("train/resets", 0) for row in whole.read_log()) == 2
 
 
 @pytest.mark.parametrize(
@@ -92,6 +62,17 @@ def test_stopped_and_killed_runs_resume_to_the_same_weights(tmp_path, capsys):
         (["train", "--env", "Pendulum-v1"], "Discrete action space"),
         (["train", "--env", "Snek-v0"], "Snek"),
         (["train", "--env-set", "height=3"], "height=3"),
+        (["train", "--steps", "640", "--set", "learning_starts=5000"], "allows no update"),
+        (["train", "--env", "CartPole-v1", "--steps", "1000"], "allows no update"),
+        (["train", "--set", "gradient_steps=0"], "allows no update"),
+        (["train", "--set", "training_env_kwargs.height=10"], "changes the observation space"),
+        (["train", "--set", "training_env_kwargs.actions=absolute"], "changes the action space"),
+        (["train", "--env", "nowhere:My-v0"], "nowhere"),
+        (["train", "--set", "policy_kwargs.activation_fn=Tanh"], "activation_fn='Tanh' cannot be imported"),
+        (["train", "--set", "algorithm=pathlib:Path"], "not a Stable-Baselines3 algorithm"),
+        (["train", "--set", "wrappers=[3]"], "wrappers has 3"),
+        (["train", "--env-set", "height={4}"], "cannot be stored"),
+        (["study", "ladder", "--ray", "auto", "--device", "cuda"], "add --gpus-per-run"),
         (["train", "--device", "abacus"], "abacus"),
         (["train", "--resume", "nowhere"], "not a run folder"),
         (["train", "--resume", "nowhere", "--seed", "0"], "leave out --seed"),
@@ -117,8 +98,15 @@ def test_presets_build_and_are_evaluated_on_the_default_rules(preset):
 
 @pytest.mark.parametrize("change", ["env_kwargs.width=7", "env_kwargs.observation=window", "policy=CnnPolicy"])
 def test_default_preset_gives_way_where_lanes_do_not_fit(change, capsys):
-    assert main(["train", *SMALL, "--steps", "160", "--set", change]) == 0
+    assert main(["train", *SMALL, "--steps", "1.1k", "--set", change]) == 0
     assert "lane penalty" not in capsys.readouterr().out
+
+
+def test_the_parser_imports_nothing_slow():
+    program = "import sys, sb3_rainbow.experiments.cli as cli; cli._parser(); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"torch", "gymnasium", "numba", "numpy"} & set(modules)
+    assert set(SOLVER_NAMES) == set(SOLVERS)
 
 
 def test_output_survives_a_narrow_encoding(monkeypatch):

@@ -15,7 +15,7 @@ import pytest
 STUDY = """
 seeds = 2
 [settings]
-env = "Snake-6x6-v0"
+env = "checks_its_gpus:Snake-6x6-v0"
 n_envs = 16
 steps = 16000
 checkpoint_every = 1600
@@ -23,6 +23,10 @@ eval_games = 4
 validations = 0
 batch_size = 16
 [variants.a]
+"""
+MODULE = """
+import os, sys
+assert "worker" not in sys.argv[0] or os.environ["CUDA_VISIBLE_DEVICES"] == "-1"
 """
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
@@ -35,7 +39,7 @@ def can_isolate():
 def test_a_killed_worker_costs_no_run(tmp_path):
     if not can_isolate():
         pytest.skip("needs a network namespace")
-    environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
     environment["HOME"] = str(tmp_path)  # Where Ray keeps its token.
     command = [*ISOLATED, sys.executable, __file__]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=400)
@@ -54,11 +58,13 @@ def inside_the_namespace():
         cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
         cluster.add_node(**node)
         Path("study.toml").write_text(STUDY)
+        Path("checks_its_gpus.py").write_text(MODULE)
         study = start("study", "study.toml", "--out", "out", "--ray", cluster.address, "--device", "cpu")
         runs = [Path("out/a/seed-0"), Path("out/a/seed-1")]
         wait_until(lambda: all((run / "checkpoint.zip").exists() for run in runs), study)
         trainers = [each for each in psutil.process_iter(["cmdline"]) if "studies.worker" in str(each.info["cmdline"])]
-        assert len(trainers) == 2 and not any(str(Path.cwd()) in each.cmdline()[3] for each in trainers)
+        assert len(trainers) == 2
+        assert not any(file.path.startswith(str(Path.cwd() / "out")) for each in trainers for file in each.open_files())
         trainers[0].parent().kill()
         output = study.communicate()[0]
         cluster.shutdown()

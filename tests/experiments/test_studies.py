@@ -8,16 +8,18 @@ from pathlib import Path
 import gymnasium as gym
 import numba
 import numpy as np
+import psutil
 import pytest
 import torch as th
 from PIL import Image
 from processes import start, wait_until
 
+from sb3_rainbow import RainbowDQN
 from sb3_rainbow.experiments.cli import main
-from sb3_rainbow.experiments.run_folder import RunFolder
-from sb3_rainbow.experiments.studies import folders, timing
-from sb3_rainbow.experiments.studies.plan import built_in_studies, read_study
-from sb3_rainbow.experiments.studies.summaries import RunResult, bootstrap_interval, compare, interquartile_mean
+from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder
+from sb3_rainbow.experiments.studies import BUILT_IN_STUDIES, folders, timing
+from sb3_rainbow.experiments.studies.plan import read_study
+from sb3_rainbow.experiments.studies.summaries import RunResult, compare, interquartile_mean, interval_across_seeds
 from sb3_rainbow.experiments.training import Run
 
 SETTINGS = """
@@ -31,11 +33,6 @@ validation_games = 2
 batch_size = 16
 """
 ODD_NAME = "=1+$x^$|../*b*"
-
-
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def written(text, name="mine.toml", encoding="utf-8"):
@@ -73,21 +70,28 @@ def test_a_study_survives_a_failure_repeats_nothing_and_mixes_nothing(capsys):
     assert "1 of 1 runs" in capsys.readouterr().out
     assert "| again | noise on | 20 |" in Path("studies/next/report.md").read_text()
 
-    plain.hyperparameters.write_text(json.dumps(json.loads(plain.hyperparameters.read_text()) | {"n_steps": 99}))
-    assert main(["study", name, "--seeds", "4"]) == 2 and "n_steps was 99" in capsys.readouterr().err
-    assert main(["study", written(f"seeds = [3]\n{SETTINGS}[variants.plain]")]) == 0
+    for damaged in (out / "study.json", plain.evaluation, plain.hyperparameters, plain.settings_file, plain.log):
+        whole = damaged.read_bytes()
+        damaged.write_text("[1]\n")
+        assert main(["study", name]) == 2 and f"{damaged} cannot be read" in capsys.readouterr().err
+        damaged.write_bytes(whole)
 
 
-def test_a_stopped_study_resumes_from_its_checkpoints():
-    arguments = "study", written(f"seeds = 1\n{SETTINGS}checkpoint_every = 800\n[variants.a]"), "--steps", "12k"
-    arguments += "--cpus-per-run", "1"
-    process, folder = start(*arguments), RunFolder(Path("studies/mine/a/seed-0"))
-    wait_until(folder.checkpoint.exists, process)
-    process.send_signal(signal.SIGINT)
-    process.communicate()
-    assert process.returncode == 130 and not folder.evaluation.exists()
-    assert main(list(arguments)) == 0
-    assert int((folder.path / "output.txt").read_text().split()[3]) >= 800
+def test_a_stop_signal_to_the_parent_a_worker_or_both_saves_the_run():
+    arguments = "study", written(f"seeds = 2\n{SETTINGS}[variants.a]"), "--steps", "1M", "--workers", "1"
+    folder, steps = RunFolder(Path("studies/mine/a/seed-0")), 0
+    for number, to_parent, to_worker in [(signal.SIGINT, 1, 0), (signal.SIGTERM, 0, 1), (signal.SIGTERM, 1, 1)]:
+        output = folder.path / "output.txt"
+        output.unlink(missing_ok=True)
+        process = start(*arguments, "--cpus-per-run", "1")
+        wait_until(lambda: any(row[STEPS_COLUMN] > steps for row in folder.read_log()), process)  # noqa: B023
+        for target in psutil.Process(process.pid).children() * to_worker + [process] * to_parent:
+            target.send_signal(number)
+        assert "Stopping" in process.communicate()[0] and process.returncode == 130
+        assert output.read_text().startswith(f"Starting from step {steps}\n")
+        before, steps = steps, RainbowDQN.load(folder.checkpoint).num_timesteps
+        assert before < steps == RainbowDQN.load(folder.model).num_timesteps
+    assert not Path("studies/mine/a/seed-1/output.txt").exists()
 
 
 @pytest.mark.parametrize(
@@ -106,6 +110,8 @@ def test_a_stopped_study_resumes_from_its_checkpoints():
         ("[settings]\nsteps = 0.5\n[variants.a]", "[settings]: steps=0.5"),
         ("[settings]\nenv = 'Snek-v0'\n[variants.a]", "Snek"),
         ("[variants.a]\nenv_kwargs.hight = 5", "'hight'"),
+        ("[variants.a]\n[variants.b]\nsteps = 500", "[variants.b] with [settings]: steps=500 allows no update"),
+        ("[variants.a]\ntraining_env_kwargs.width = 8", "changes the observation space"),
         ("[variants.a]\ngamma = ", "mine.toml: Invalid value"),
     ],
 )
@@ -136,7 +142,7 @@ def test_names_that_differ_get_folders_that_differ():
 PUBLISHED = sorted(map(str, Path(__file__).parents[2].glob("docs/findings/*/study.toml")))
 
 
-@pytest.mark.parametrize("name", built_in_studies() + PUBLISHED)
+@pytest.mark.parametrize("name", [*BUILT_IN_STUDIES, *PUBLISHED])
 def test_built_in_and_published_studies_have_five_seeds_and_distinct_variants(name):
     study = read_study(name, {})
     distinct = {json.dumps(dataclasses.asdict(each), sort_keys=True) for each in study.variants.values()}
@@ -150,14 +156,14 @@ def test_ladder_on_another_env_drops_snakes_pacing():
 
 def test_equal_wall_time_scales_steps_by_speed_and_measures_once(monkeypatch):
     text = f"equal_wall_time = true\n{SETTINGS}[variants]\na = {{}}\nb = {{ double = false }}\n"
-    timings = iter([{"a": 100, "b": 250}, {"a": 50, "c": 25}])  # The machine has halved its speed by the second.
+    timings = iter([{"a": 100, "b": 250}, {"a": 50, "c": 40}])  # The machine has halved its speed by the second.
     monkeypatch.setattr(folders, "steps_per_second", lambda *_: next(timings))
 
     def planned_steps(text):
         return [run.settings.steps for run in folders.claim(read_study(written(text), {}, 1), Path("out"), 1, "cpu")]
 
     assert planned_steps(text) == planned_steps(text) == [1600, 4000]
-    assert planned_steps(text + "c = { noisy = false }") == [1600, 4000, 800]
+    assert planned_steps(text + "c = { noisy = false }") == [1600, 4000, 1280]
 
 
 def test_variants_are_timed_in_turns_under_a_runs_thread_limits(monkeypatch):
@@ -177,20 +183,19 @@ def test_variants_are_timed_in_turns_under_a_runs_thread_limits(monkeypatch):
     assert (numba.get_num_threads(), th.get_num_threads()) == threads_before
 
 
-def test_a_resumed_run_keeps_its_hyperparameters_so_its_study_goes_on():
-    # 16 envs do not divide this buffer_size.
-    study = read_study(written(f"seeds = 2\n{SETTINGS}buffer_size = 1000\n[variants]\na = {{}}"), {})
-    folder = folders.claim(study, Path("out"), 1, "cpu")[0].folder
-    recorded = []
-    for _ in range(2):
-        Run(folder, lambda steps, score: None, "cpu").train()
-        recorded.append(json.loads(folder.hyperparameters.read_text()))
-    assert recorded[0] == recorded[1]
-    folder.hyperparameters.write_text(json.dumps(recorded[0] | {"buffer_size": 992}))  # As 0.1.0 left it.
-    assert len(folders.claim(study, Path("out"), 1, "cpu")) == 2
-    folder.hyperparameters.write_text(json.dumps(recorded[0] | {"buffer_size": 976}))
-    with pytest.raises(ValueError, match="buffer_size was 976"):
-        folders.claim(study, Path("out"), 1, "cpu")
+def test_new_seeds_and_variants_take_the_defaults_that_their_folder_began_with():
+    text = f"seeds = 1\n{SETTINGS}[variants]\na = {{}}\n"
+    first = folders.claim(read_study(written(text), {}), Path("out"), 1, "cpu")[0].folder
+    older = {"n_steps": 9, "learning_rate": "HoldThenDecay(peak=0.25)", "since_dropped": True}
+    older["train_freq"] = [7, "<TrainFrequencyUnit.STEP: 'step'>"]
+    stored = first.read_hyperparameters() | older
+    del stored["tau"]  # Since added.
+    first.hyperparameters.write_text(json.dumps(stored))
+
+    runs = folders.claim(read_study(written(text + "b = { n_steps = 2 }"), {}, 2), Path("out"), 1, "cpu")
+    models = [Run(run.folder, print, "cpu").model for run in runs]
+    assert [(model.n_steps, model.seed) for model in models] == [(9, 0), (2, 0), (9, 1), (2, 1)]
+    assert {(model.learning_rate.peak, model.train_freq.frequency, model.tau) for model in models} == {(0.25, 7, 1)}
 
 
 def test_statistics_on_known_answers():
@@ -198,7 +203,20 @@ def test_statistics_on_known_answers():
     assert compare([3, 5], [1, 3, 4]) == (pytest.approx(4.5 / 6), False)
     assert compare([7, 8, 9], [1, 2, 3]) == (1, False)  # One chance in ten for equal variants.
     assert compare([1, 2, 3, 4], [6, 7, 8, 9]) == (0, True)
-    assert bootstrap_interval([1]) is None and bootstrap_interval([1, 3]) == (1, 3)
+    assert compare([500] * 3, [200] * 3) == (1, False) and compare([500] * 4, [200] * 4) == (1, True)
+    assert compare([500] * 5, [500] * 5) == (0.5, False) and compare([2], [1]) == (1, False)
+    assert interval_across_seeds([1]) is None
+    assert interval_across_seeds([1, 3]) == pytest.approx((2 - 12.706, 2 + 12.706), abs=1e-3)
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+@pytest.mark.parametrize("share_that_fail", [0, 0.2])
+def test_the_interval_across_seeds_covers_what_it_claims(seeds, share_that_fail):
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(20_000, seeds)) - 10 * (rng.random((20_000, seeds)) < share_that_fail)
+    truth = interquartile_mean(scores.ravel())
+    low, high = np.transpose([interval_across_seeds(study) for study in scores[:500]])
+    assert 0.91 < np.mean((low <= truth) & (truth <= high)) < 0.998
 
 
 @pytest.mark.parametrize(("means", "fall"), [([1, 5, 9], 0), ([10, 78, 60, 18, 90, 80], 60)])
@@ -221,5 +239,13 @@ def test_folders_of_every_format_version_carry_on(fixture):
     shutil.copytree(fixture, "old")
     assert main(["train", "--resume", "old/run"]) == 0
     assert RunFolder(Path("old/run")).read_evaluation()["training"]["steps"] == 640
+    for name in ("CartPole-v1", "Blackjack-v1"):
+        assert main(["train", "--resume", f"old/more/{name}"]) == 0
+        model, stopped = (
+            RainbowDQN.load(f"old/more/{name}/model.zip"),
+            json.loads(Path("old/more/expected.json").read_text()),
+        )
+        assert (model.num_timesteps, model._n_updates) == (200, stopped[name]["updates"] + 50)
     assert main(["study", "old/study.toml", "--out", "old/study"]) == 0
     assert Path("old/study/results.csv").read_text() == (fixture / "study" / "results.csv").read_text()
+    assert main(["study", "old/study.toml", "--out", "old/study", "--seeds", "2"]) == 0

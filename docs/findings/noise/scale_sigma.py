@@ -6,7 +6,7 @@ from pathlib import Path
 import torch as th
 
 from sb3_rainbow import RainbowDQN, evaluate
-from sb3_rainbow.experiments.studies.summaries import bootstrap_interval, interquartile_mean
+from sb3_rainbow.experiments.studies.summaries import interquartile_mean, interval_across_seeds
 
 
 def mean_with_scaled_sigma(path: Path, factor: float) -> float:
@@ -21,4 +21,4 @@ def mean_with_scaled_sigma(path: Path, factor: float) -> float:
 print("factor,interquartile_mean,low,high")
 for factor in (2, 4, 8):
     means = [mean_with_scaled_sigma(path, factor) for path in sorted(Path(sys.argv[1]).glob("seed-*/model.zip"))]
-    print(factor, *(f"{value:.1f}" for value in (interquartile_mean(means), *bootstrap_interval(means))), sep=",")
+    print(factor, *(f"{value:.1f}" for value in (interquartile_mean(means), *interval_across_seeds(means))), sep=",")

@@ -6,78 +6,97 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from sb3_rainbow.experiments.run_folder import RunFolder
-from sb3_rainbow.experiments.studies.plan import PlannedRun, Study
+from sb3_rainbow import checks
+from sb3_rainbow.experiments.building import changed_defaults, check_run
+from sb3_rainbow.experiments.run_folder import RunFolder, reading, write_json
+from sb3_rainbow.experiments.studies.plan import PlannedRun, Study, located
 from sb3_rainbow.experiments.studies.timing import steps_per_second
 from sb3_rainbow.files import FORMAT_VERSION, check_format_version, write_text
 
 _MANIFEST = "study.json"
 
 
-def _differences(old: Any, new: Any, key: str = "") -> list[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        names = dict.fromkeys([*old, *new])
-        return [each for name in names for each in _differences(old.get(name), new.get(name), f"{key}.{name}")]
-    return [] if old == new else [f"{key[1:]} was {old!r} and is now {new!r}"]
-
-
-def _changes_since(folder: RunFolder, run: PlannedRun, study: Study, defaults_too: bool = True) -> list[str]:
-    planned = json.loads(json.dumps(dataclasses.asdict(run.settings)))
-    changes = _differences(dataclasses.asdict(folder.read_settings()), planned)
-    if defaults_too and not changes and folder.hyperparameters.exists():  # A default may have changed between releases.
-        old = json.loads(folder.hyperparameters.read_bytes())
-        new = study.hyperparameters[run.variant] | {"seed": run.settings.seed}
-        if old["buffer_size"] // run.settings.n_envs == new["buffer_size"] // run.settings.n_envs:
-            del old["buffer_size"]  # The same buffer: it holds whole vector steps, and a folder may record that.
-        changes = _differences(old, {name: new.get(name) for name in old})
-    return changes
-
-
 def claim(study: Study, out: Path, threads: int, device: str) -> list[PlannedRun]:
     """Make the study's run folders, or check those that are there. Nothing is changed if they do not match."""
-    manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "steps_per_second": {}}
-    if (out / _MANIFEST).exists():
-        manifest = json.loads((out / _MANIFEST).read_bytes())
-        check_format_version(manifest["format_version"], str(out / _MANIFEST))
-    elif out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise FileExistsError(f"{out} is in use, and is not a study folder: choose another --out.")
-
+    speeds = _read_speeds(out)  # Kept, so that running again plans the same steps.
     if study.equal_wall_time:
-        speeds = manifest["steps_per_second"]  # Kept, so that running again plans the same steps.
-        if new := [name for name in study.variants if name not in speeds]:
-            # An older variant is timed beside the new ones, as the machine may have changed speed since.
-            known = [name for name in study.variants if name in speeds][:1]
-            print(f"Timing {len(known + new)} variants, to give them equal wall time.", flush=True)
-            timed = steps_per_second({name: study.variants[name] for name in known + new}, threads, device)
-            scale = speeds[known[0]] / timed[known[0]] if known else 1.0
-            speeds |= {name: timed[name] * scale for name in new}
-        first = next(iter(study.variants))
-        seconds = study.variants[first].steps / speeds[first]
-        scaled = {name: each.updated({"steps": round(seconds * speeds[name])}) for name, each in study.variants.items()}
-        study = dataclasses.replace(study, variants=scaled)
-
+        speeds |= _time_new_variants(study, speeds, threads, device)
+        study = _with_equal_wall_time(study, speeds)
     runs = study.runs(out)
-    # A finished study has nothing to mix, so it stays open to a release with other defaults.
-    will_train = not all(run.folder.evaluation.exists() for run in runs)
     for run in runs:
-        if run.folder.settings_file.exists() and (changes := _changes_since(run.folder, run, study, will_train)):
+        if run.folder.settings_file.exists() and (changes := run.folder.read_settings().differences(run.settings)):
             raise ValueError(
                 f"{run.folder.path} was run with other settings ({'; '.join(changes)}): "
                 "choose another --out, or give the changed variant a new name."
             )
-    write_text(out / _MANIFEST, json.dumps(manifest, indent=2) + "\n")
+        if run.folder.evaluation.exists():
+            run.folder.read_evaluation()  # Damage should be named now, not after hours of training.
+    stored = {run.variant: values for run in runs if (values := run.folder.read_hyperparameters())}
+
+    write_json(out / _MANIFEST, {"format_version": FORMAT_VERSION, "steps_per_second": speeds})
     for run in runs:
         if not run.folder.settings_file.exists():
-            run.settings.save(run.folder.settings_file)
-        if study.reuse and not run.folder.log.exists():
-            _copy_finished_twin(run, study, out.parent / study.reuse)
+            run.folder.write_settings(run.settings)
+        if not run.folder.hyperparameters.exists():
+            values = stored.get(run.variant) or _with_the_folders_defaults(study, run.variant, stored)
+            write_json(run.folder.hyperparameters, values | {"seed": run.settings.seed})
+        if study.reuse and not (run.folder.log.exists() or run.folder.model.exists()):
+            _copy_finished_twin(run, out.parent / study.reuse)
     return runs
 
 
-def _copy_finished_twin(run: PlannedRun, study: Study, source: Path) -> None:
+def _read_speeds(out: Path) -> dict[str, float]:
+    path = out / _MANIFEST
+    if not path.exists():
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise FileExistsError(f"{out} is in use, and is not a study folder: choose another --out.")
+        return {}
+    with reading(path, "mend it, or choose another --out"):
+        manifest = json.loads(path.read_bytes())
+        check_format_version(manifest["format_version"], "it")
+        return {name: checks.positive_number(name, speed) for name, speed in manifest["steps_per_second"].items()}
+
+
+def _time_new_variants(study: Study, speeds: dict[str, float], threads: int, device: str) -> dict[str, float]:
+    new = [name for name in study.variants if name not in speeds]
+    if not new:
+        return {}
+    # An older variant is timed beside the new ones, as the machine may have changed speed since.
+    known = [name for name in study.variants if name in speeds][:1]
+    print(f"Timing {len(known + new)} variants, to give them equal wall time.", flush=True)
+    timed = steps_per_second({name: study.variants[name] for name in known + new}, threads, device)
+    scale = speeds[known[0]] / timed[known[0]] if known else 1.0
+    return {name: timed[name] * scale for name in new}
+
+
+def _with_equal_wall_time(study: Study, speeds: dict[str, float]) -> Study:
+    first = next(iter(study.variants))
+    seconds = study.variants[first].steps / speeds[first]
+    scaled = {name: each.updated({"steps": round(seconds * speeds[name])}) for name, each in study.variants.items()}
+    for name, settings in scaled.items():
+        with located(f"[variants.{name}], at equal wall time"):
+            check_run(settings, "cpu")
+    return dataclasses.replace(study, variants=scaled)
+
+
+def _with_the_folders_defaults(study: Study, variant: str, stored: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """A new variant's hyperparameters. Where a default has changed since the others began, it takes theirs."""
+    today = study.hyperparameters[variant]
+    values = dict(today)
+    for other, old in stored.items():
+        theirs = study.hyperparameters[other]
+        values |= {name: old[name] for name in changed_defaults(old, theirs) if today.get(name) == theirs[name]}
+    return values
+
+
+def _copy_finished_twin(run: PlannedRun, source: Path) -> None:
     for evaluation in sorted(source.glob(f"*/seed-{run.settings.seed}/{run.folder.evaluation.name}")):
-        if not _changes_since(RunFolder(evaluation.parent), run, study):
+        twin = RunFolder(evaluation.parent)
+        if not (
+            twin.read_settings().differences(run.settings)
+            or changed_defaults(twin.read_hyperparameters(), run.folder.read_hyperparameters())
+        ):
             skipped = shutil.ignore_patterns(evaluation.name, ".*")
-            shutil.copytree(evaluation.parent, run.folder.path, ignore=skipped, dirs_exist_ok=True)
+            shutil.copytree(twin.path, run.folder.path, ignore=skipped, dirs_exist_ok=True)
             write_text(run.folder.evaluation, evaluation.read_text())  # Last, since it marks a finished run.
             return

@@ -2,10 +2,12 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
 from sb3_rainbow.experiments.run_folder import RunFolder
-from sb3_rainbow.experiments.studies.worker import RunFailed, train_in_subprocess
+from sb3_rainbow.experiments.studies.worker import RunFailed, RunStopped, Workers
+from sb3_rainbow.experiments.user_code import modules_from_current_folder
 from sb3_rainbow.files import atomic_write
 
 try:
@@ -21,7 +23,7 @@ Files = dict[str, bytes]
 def _changed_files(folder: RunFolder, sent: dict[Path, tuple[int, int]]) -> Files:
     """In an order that is safe to write in: the log before the checkpoint, and the evaluation last."""
     # Read in the opposite order, so that no file is older than one that depends on it.
-    last = [folder.evaluation, folder.checkpoint]
+    last = [folder.evaluation, folder.checkpoint, folder.model]
     files = {}
 
     def read(path: Path) -> None:
@@ -30,7 +32,7 @@ def _changed_files(folder: RunFolder, sent: dict[Path, tuple[int, int]]) -> File
             if sent.get(path) != (status.st_mtime_ns, status.st_size):
                 files[path.relative_to(folder.path).as_posix()] = path.read_bytes()
                 sent[path] = status.st_mtime_ns, status.st_size
-        except FileNotFoundError:
+        except (FileNotFoundError, PermissionError):  # Removed, or on Windows being replaced.
             pass
 
     for path in last:
@@ -41,28 +43,34 @@ def _changed_files(folder: RunFolder, sent: dict[Path, tuple[int, int]]) -> File
     return dict(reversed(files.items()))
 
 
-def _write(folder: RunFolder, files: Files) -> None:
+def _write(folder: Path, files: Files) -> None:
     for name, content in files.items():
-        with atomic_write(folder.path / name) as file:
+        with atomic_write(folder / name) as file:
             file.write(content)
 
 
-def _train_on_node(files: Files, threads: int, device: str) -> Iterator[Files | str]:
+def _train_on_node(files: Files, modules: Files, threads: int, gpus: float, device: str) -> Iterator[Files | str]:
     """Yields files as they change, and at the end a text if the run failed."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder, failure = RunFolder(Path(scratch)), None
+        folder, code, failure = RunFolder(Path(scratch, "run")), Path(scratch, "code"), None
         sent: dict[Path, tuple[int, int]] = {}
-        _write(folder, files)
+        _write(folder.path, files)
+        _write(code, modules)
         _changed_files(folder, sent)
+        # Ray leaves a node's GPUs in sight of a task that reserved none.
+        hidden = {} if gpus else dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "-1")
         try:
-            for _ in train_in_subprocess(folder.path, threads, device):
-                if changed := _changed_files(folder, sent):
-                    yield changed
-        except RunFailed as error:
-            failure = str(error)
+            with closing(Workers(threads, device, hidden, code)) as workers, closing(workers.train(folder)) as training:
+                for _ in training:
+                    if changed := _changed_files(folder, sent):
+                        yield changed
+        except (RunFailed, RunStopped) as error:
+            failure = error
         yield _changed_files(folder, sent)
+        if isinstance(failure, RunStopped):  # As on a node that is shutting down: another takes the run over.
+            raise failure
         if failure:
-            yield failure
+            yield str(failure)
 
 
 class RayCluster:
@@ -75,7 +83,7 @@ class RayCluster:
             print(f"No node has {cpus} CPUs and {gpus:g} GPUs yet: the runs wait until one joins.", flush=True)
         # Retries are ours, since Ray's would start from the first step again.
         self._task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=0)(_train_on_node)
-        self._arguments = cpus, device
+        self._arguments = modules_from_current_folder(), cpus, gpus, device
 
     def train(self, folder: RunFolder) -> Iterator[None]:
         """Yields every so often until the run ends. A lost worker's run goes on from its last checkpoint."""
@@ -87,7 +95,7 @@ class RayCluster:
                     cause = str(error).strip().splitlines()[-1]
                     if not folder.evaluation.exists():
                         continue
-                folder.checkpoint.unlink(missing_ok=True)
+                folder.remove_checkpoint()
                 return
         raise RunFailed(f"lost its worker {_ATTEMPTS} times: {cause}")
 
@@ -103,7 +111,7 @@ class RayCluster:
                 message = ray.get(reference)
                 if isinstance(message, str):
                     raise RunFailed(message)
-                _write(folder, message)
+                _write(folder.path, message)
         except GeneratorExit:
             ray.cancel(stream)
             raise

@@ -13,14 +13,14 @@ from typing import Any
 import gymnasium as gym
 
 from sb3_rainbow import checks
-from sb3_rainbow.experiments.presets import is_snake
+from sb3_rainbow.experiments.building import check_run
 from sb3_rainbow.experiments.run_folder import RunFolder
 from sb3_rainbow.experiments.settings import RunSettings
-from sb3_rainbow.experiments.training import build_model, describe_hyperparameters
+from sb3_rainbow.experiments.snake import is_snake
+from sb3_rainbow.experiments.studies import BUILT_IN_STUDIES
 
-_BUILT_IN = Path(__file__).parent / "built_in"
 _KEYS = ("title", "seeds", "equal_wall_time", "large_evaluation", "reuse", "settings", "snake_settings", "variants")
-_STUDY_DEFAULTS = {"validations": 10, "checkpoint_every": 1_000_000}
+_STUDY_DEFAULTS = {"validations": 10}
 
 
 @dataclass(frozen=True)
@@ -60,15 +60,11 @@ def _slug(name: str) -> str:
     return f"{re.sub(r'[^a-z0-9]+', '-', name.lower()).strip('-')[:40]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def built_in_studies() -> list[str]:
-    return sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
-
-
 @contextmanager
-def _located(place: str) -> Iterator[None]:
+def located(place: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError, MemoryError, gym.error.Error) as error:
+    except (ValueError, TypeError, ImportError, MemoryError, gym.error.Error) as error:
         raise ValueError(f"{place}: {error}") from error
 
 
@@ -91,10 +87,10 @@ def _seeds(given: Any) -> list[int]:
 
 def read_study(name: str, changes: Mapping[str, Any], seeds: int | None = None) -> Study:
     """Read a built-in study or a file. ``changes`` replace the settings that its variants share."""
-    path = _BUILT_IN / f"{name}.toml" if name in built_in_studies() else Path(name)
+    path = BUILT_IN_STUDIES.get(name, Path(name))
     if not path.is_file():
-        raise FileNotFoundError(f"There is no study {name}: give a TOML file, or {', '.join(built_in_studies())}.")
-    with _located(name):
+        raise FileNotFoundError(f"There is no study {name}: give a TOML file, or {', '.join(BUILT_IN_STUDIES)}.")
+    with located(name):
         try:
             file = tomllib.loads(path.read_text(encoding="utf-8-sig"))
         except UnicodeError:
@@ -113,18 +109,18 @@ def _parse(name: str, file: dict[str, Any], changes: Mapping[str, Any], seeds: i
     if not tables:
         raise ValueError("there are no variants: add a table such as [variants.baseline].")
     shared, for_snake = (_table(key, file.get(key, {})) for key in ("settings", "snake_settings"))
-    with _located("[settings]"):
+    with located("[settings]"):
         base = RunSettings().updated(_STUDY_DEFAULTS).updated(shared)
     if is_snake(changes.get("env", base.env)):
-        with _located("[snake_settings]"):
+        with located("[snake_settings]"):
             base = base.updated(for_snake)
     base = base.updated(_table("--set", dict(changes)))
 
     variants, hyperparameters = {}, {}
     for variant, table in tables.items():
-        with _located(f"[variants.{variant}] with [settings]"):
+        with located(f"[variants.{variant}] with [settings]"):
             variants[variant] = base.updated(_table(f"variants.{variant}", table))
-            hyperparameters[variant] = describe_hyperparameters(build_model(variants[variant], "cpu"))
+            hyperparameters[variant] = check_run(variants[variant], "cpu")
     return Study(
         name,
         file.get("title", name),

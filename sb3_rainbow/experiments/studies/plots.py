@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from sb3_rainbow.experiments.run_folder import STEPS_COLUMN
-from sb3_rainbow.experiments.studies.summaries import MODES, RunResult, bootstrap_interval, interquartile_mean
+from sb3_rainbow.experiments.studies.summaries import MODES, RunResult, interquartile_mean, interval_across_seeds
+from sb3_rainbow.files import atomic_write
 
 Groups = dict[str, list[RunResult]]
 _COLOURS = [matplotlib.colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2))]
@@ -55,7 +56,7 @@ def _final_scores(groups: Groups) -> Figure:
         axes.use_sticky_edges = False
         for row, runs in enumerate(groups.values()):
             means = [run.evaluation[mode]["mean"] for run in runs]
-            if interval := bootstrap_interval(means):
+            if interval := interval_across_seeds(means):
                 axes.barh(row, interval[1] - interval[0], 0.6, interval[0], color=_MODE_COLOURS[mode], alpha=0.35)
             axes.plot(interquartile_mean(means), row, "|", color=_MODE_COLOURS[mode], markersize=16, mew=2)
             axes.plot(means, [row] * len(means), ".", color="black", markersize=4)
@@ -118,5 +119,6 @@ def draw_all(groups: Groups, out: Path) -> dict[str, str]:
     wanted = {name: plot for name, plot in _PLOTS.items() if validated or name != "checkpoints"}
     with matplotlib.rc_context({"text.parse_math": False}):  # A variant's name may hold a $.
         for name, (_, draw) in wanted.items():
-            draw(groups).savefig(out / f"{name}.png", dpi=90)
+            with atomic_write(out / f"{name}.png") as file:
+                draw(groups).savefig(file, format="png", dpi=90)
     return {f"{name}.png": caption for name, (caption, _) in wanted.items()}

@@ -16,9 +16,9 @@ from sb3_rainbow.experiments.studies.summaries import (
     MODES,
     WINDOWS,
     RunResult,
-    bootstrap_interval,
     compare,
     interquartile_mean,
+    interval_across_seeds,
 )
 from sb3_rainbow.files import write_text
 
@@ -49,7 +49,7 @@ def _typical(runs: list[dict[str, Any]], key: str) -> str:
 
 
 def _with_interval(runs: list[dict[str, Any]], key: str) -> str:
-    interval = bootstrap_interval(_column(runs, key))
+    interval = interval_across_seeds(_column(runs, key))
     return _typical(runs, key) + (f" ({_number(interval[0])} to {_number(interval[1])})" if interval else "")
 
 
@@ -71,8 +71,7 @@ def _final_scores(rows: Rows) -> list[str]:
     return [
         "## Final scores",
         "Each run's last model plays the same seeded games. Figures are interquartile means across seeds, with 95% "
-        "bootstrap intervals, which come out too narrow on few seeds. Without noisy layers, noise on means the "
-        "final epsilon.",
+        "t intervals. Without noisy layers, noise on means the final epsilon.",
         _table([*header, "steps", "seconds"], table),
     ]
 
@@ -89,8 +88,8 @@ def _comparisons(rows: Rows) -> list[str]:
     return [
         "## Does A beat B?",
         "The probability that a run of A has a higher mean than a run of B. The seeds cannot separate two variants "
-        "unless a two-sided Mann-Whitney test gives p < 0.05, which takes at least four seeds each. Among many "
-        "pairs, about one in twenty equal ones passes by chance.",
+        "unless a two-sided permutation test of their ranks gives p < 0.05, which three seeds each never do. "
+        "Among many pairs, up to one in twenty equal ones passes by chance.",
         _table(["A", "B", *MODES.values()], table),
     ]
 

@@ -1,10 +1,8 @@
 """Sharing a study's runs among workers, behind one progress display."""
 
-import json
 import threading
-from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,17 +12,16 @@ import torch as th
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from sb3_rainbow import RainbowDQN, checks, evaluate
-from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder
+from sb3_rainbow import checks
+from sb3_rainbow.experiments.players import Player
+from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, write_json
 from sb3_rainbow.experiments.studies.folders import claim
 from sb3_rainbow.experiments.studies.plan import PlannedRun, Study
 from sb3_rainbow.experiments.studies.report import write_report
 from sb3_rainbow.experiments.studies.summaries import large_evaluation_file
-from sb3_rainbow.experiments.studies.worker import RunFailed, train_in_subprocess
-from sb3_rainbow.files import write_text
+from sb3_rainbow.experiments.studies.worker import RunFailed, RunStopped, Workers
 
 _MAX_RAY_RUNS_AT_ONCE = 256
-Trainer = Callable[[RunFolder], Iterator[None]]
 
 
 @dataclass(frozen=True)
@@ -41,6 +38,8 @@ class Resources:
                 checks.whole_number(name, getattr(self, name), 1)
         if checks.number("gpus_per_run", self.gpus_per_run, 0) and self.ray_address is None:
             raise ValueError("--gpus-per-run needs --ray: on one machine, use --device cuda.")
+        if self.ray_address is not None and not self.gpus_per_run and self.device not in ("auto", "cpu"):
+            raise ValueError(f"--device {self.device} on Ray needs a share of a GPU: add --gpus-per-run.")
 
     def share_out(self, runs: int) -> tuple[int, int]:
         """Runs at once, and threads in each. Small networks gain more from another run than from a thread."""
@@ -55,51 +54,57 @@ class Resources:
 def run_study(study: Study, out: Path, resources: Resources) -> dict[str, str]:
     """Train what is not finished, write the report, and return each failed run's cause."""
     workers, threads = resources.share_out(len(study.variants) * len(study.seeds))
-    with ExitStack() as cleanup:
-        trainer: Trainer = lambda folder: train_in_subprocess(folder.path, threads, resources.device)  # noqa: E731
-        if resources.ray_address is not None:
-            from sb3_rainbow.experiments.studies.on_ray import RayCluster
+    trainer: Any = Workers(threads, resources.device)
+    may_use_gpu = th.cuda.is_available()
+    if resources.ray_address is not None:
+        from sb3_rainbow.experiments.studies.on_ray import RayCluster
 
-            cluster = RayCluster(resources.ray_address, threads, resources.gpus_per_run, resources.device)
-            trainer = cleanup.enter_context(closing(cluster)).train
-        runs = claim(study, out, threads, resources.device if th.cuda.is_available() else "cpu")
+        trainer = RayCluster(resources.ray_address, threads, resources.gpus_per_run, resources.device)
+        may_use_gpu = may_use_gpu and resources.gpus_per_run > 0
+    device = resources.device if may_use_gpu else "cpu"
+    with closing(trainer):
+        runs = claim(study, out, threads, device)
         pending = [run for run in runs if not run.folder.evaluation.exists()]
         print(f"{len(runs) - len(pending)} of {len(runs)} runs in {out} are finished.", flush=True)
         failures = _train_all(pending, trainer, workers)
     if study.large_evaluation:
         for run in runs[: len(study.variants)]:
-            _evaluate_at_length(run, study.large_evaluation)
+            _evaluate_at_length(run, study.large_evaluation, device)
     print(f"The report is {write_report(study, runs, failures, out)}")
     if failures:
         print(f"{len(failures)} of {len(runs)} runs failed. The same command tries them again.")
     return failures
 
 
-def _evaluate_at_length(run: PlannedRun, games: int) -> None:
+def _evaluate_at_length(run: PlannedRun, games: int, device: str) -> None:
     path = large_evaluation_file(run.folder, games)
     if run.folder.evaluation.exists() and not path.exists():
         print(f"Playing {games:,} games in each mode: {run}", flush=True)
-        result = evaluate(RainbowDQN.load(run.folder.model), n_games=games)
-        write_text(path, json.dumps(result.to_dict()) + "\n")
+        write_json(path, Player.open(str(run.folder.path), device=device).evaluate(games).to_dict(), indent=None)
 
 
-def _train_all(runs: list[PlannedRun], trainer: Trainer, workers: int) -> dict[str, str]:
+def _train_all(runs: list[PlannedRun], trainer: Any, workers: int) -> dict[str, str]:
     console, stopping = Console(markup=False, highlight=False, soft_wrap=True), threading.Event()
     failures: dict[str, str] = {}
     steps_done: dict[str, float] = {}
     finished: list[PlannedRun] = []
 
     def attend(run: PlannedRun) -> None:
+        if stopping.is_set():
+            return
         try:
-            training: Any = trainer(run.folder)
-            with closing(training):
+            with closing(trainer.train(run.folder)) as training:
                 for _ in training:
                     if stopping.is_set():
                         return
                     if console.is_terminal:  # Otherwise there is no bar to move.
-                        steps_done[str(run)] = max((row[STEPS_COLUMN] for row in run.folder.read_log()), default=0)
+                        with suppress(OSError, ValueError, IndexError):  # Windows locks a file that is being replaced.
+                            steps_done[str(run)] = run.folder.read_log()[-1][STEPS_COLUMN]
             result = run.folder.read_evaluation()
             outcome = f"mean {result['noise_off']['mean']:.1f} with noise off, {result['noise_on']['mean']:.1f} on"
+        except RunStopped:
+            stopping.set()
+            return
         except (RunFailed, OSError) as error:
             failures[str(run)], outcome = str(error), f"FAILED: {error}"
         steps_done[str(run)] = run.settings.steps
@@ -115,8 +120,12 @@ def _train_all(runs: list[PlannedRun], trainer: Trainer, workers: int) -> dict[s
             while wait(futures, timeout=0.5).not_done:
                 done = sum(steps_done.copy().values())
                 bar.update(task, completed=done, description=f"{len(finished)} of {len(runs)} runs")
+            if stopping.is_set():
+                raise KeyboardInterrupt
         except KeyboardInterrupt:
-            console.print("Stopping. The same command carries on from the last checkpoints.")
+            stopping.set()
+            with suppress(OSError):  # The terminal may be gone.
+                console.print("Stopping. The same command carries on from the last checkpoints.")
             raise
         finally:
             stopping.set()

@@ -1,6 +1,5 @@
 """The numbers in a report: each run's results, and statistics across seeds (Agarwal et al. 2021)."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -8,12 +7,13 @@ from typing import Any, Self
 import numpy as np
 from scipy import stats
 
-from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder
+from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder, read_scores
 from sb3_rainbow.experiments.studies.plan import PlannedRun
 
 MODES = {"noise_off": "noise off", "noise_on": "noise on"}
 WINDOWS = 10
 SIGNIFICANCE = 0.05
+_PERMUTATIONS = 13_000  # All that there are, up to eight seeds each.
 
 
 def large_evaluation_file(folder: RunFolder, games: int) -> Path:
@@ -39,7 +39,7 @@ class RunResult:
     @classmethod
     def read(cls, run: PlannedRun, large_games: int) -> Self:
         path = large_evaluation_file(run.folder, large_games)
-        large = json.loads(path.read_bytes()) if path.exists() else None
+        large = read_scores(path) if path.exists() else None
         return cls(run.variant, run.settings.seed, run.folder.read_log(), run.folder.read_evaluation(), large)
 
     def series(self, column: str, against: str = STEPS_COLUMN) -> tuple[np.ndarray, np.ndarray]:
@@ -82,15 +82,29 @@ def interquartile_mean(values: Any, axis: int = 0) -> Any:
     return stats.trim_mean(values, 0.25, axis=axis)
 
 
-def bootstrap_interval(values: Any) -> tuple[float, float] | None:
-    """The interquartile mean's 95% percentile interval, resampling seeds. One seed gives none."""
-    if len(values) < 2:
+def interval_across_seeds(values: Any) -> tuple[float, float] | None:
+    """A 95% interval around the interquartile mean. One seed gives none.
+
+    It is the wider of the trimmed mean's t interval (Tukey and McLaughlin) and the mean's. The first alone is
+    far too narrow when some runs fail, and a bootstrap is too narrow on few seeds whatever they score.
+    """
+    ordered, cut = np.sort(values), len(values) // 4
+    kept = len(values) - 2 * cut
+    if kept < 2:
         return None
-    result = stats.bootstrap((values,), interquartile_mean, method="percentile", rng=0)
-    return float(result.confidence_interval.low), float(result.confidence_interval.high)
+    winsorised = ordered.clip(ordered[cut], ordered[-1 - cut])
+    trimmed_error = np.sqrt(winsorised.var() * len(values) / (kept * (kept - 1)))
+    errors = np.array([trimmed_error, ordered.std(ddof=1) / np.sqrt(len(values))])
+    half = max(stats.t.ppf(1 - SIGNIFICANCE / 2, [kept - 1, len(values) - 1]) * errors)
+    middle = interquartile_mean(values)
+    return float(middle - half), float(middle + half)
 
 
 def compare(first: Any, second: Any) -> tuple[float, bool]:
     """The chance that a run of the first beats one of the second, and whether the seeds separate them."""
-    test = stats.mannwhitneyu(first, second)
-    return float(test.statistic) / (len(first) * len(second)), bool(test.pvalue < SIGNIFICANCE)
+    chance = float(np.sign(np.subtract.outer(first, second)).mean() + 1) / 2
+    if min(len(first), len(second)) < 2:
+        return chance, False
+    # With ties, scipy's default is an approximation that separates three seeds of 500 from three of 200.
+    test = stats.mannwhitneyu(first, second, method=stats.PermutationMethod(_PERMUTATIONS, rng=0))
+    return chance, bool(test.pvalue < SIGNIFICANCE)

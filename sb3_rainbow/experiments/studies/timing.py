@@ -9,9 +9,8 @@ from typing import Any
 import numba
 import torch as th
 
-from sb3_rainbow import RainbowDQN
+from sb3_rainbow.experiments.building import build_model
 from sb3_rainbow.experiments.settings import RunSettings
-from sb3_rainbow.experiments.training import build_model
 
 _TURNS = 9
 _TURN_SECONDS = 1.0
@@ -30,7 +29,7 @@ def _thread_limit(threads: int) -> Iterator[None]:
         th.set_num_threads(torch_threads)
 
 
-def _one_turn(model: RainbowDQN) -> float:
+def _one_turn(model: Any) -> float:
     """Steps a second, over whole rounds of collecting and updating."""
     marks: list[tuple[float, int]] = []
     updates = model._n_updates
@@ -42,7 +41,7 @@ def _one_turn(model: RainbowDQN) -> float:
             marks.append((time.perf_counter(), model.num_timesteps))
         return len(marks) < 2 or marks[-1][0] - marks[0][0] < _TURN_SECONDS
 
-    model.learn(10**12, keep_going, reset_num_timesteps=False)
+    model.learn(10**12, keep_going, log_interval=None, reset_num_timesteps=False)
     return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
 
 

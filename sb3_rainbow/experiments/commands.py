@@ -1,0 +1,155 @@
+"""What each ``snake-rainbow`` command does."""
+
+import json
+import shlex
+import sys
+from argparse import Namespace
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import torch as th
+
+from sb3_rainbow.experiments import pictures, snake
+from sb3_rainbow.experiments.building import check_run, single_env
+from sb3_rainbow.experiments.players import Player
+from sb3_rainbow.experiments.progress import training_progress
+from sb3_rainbow.experiments.run_folder import RunFolder
+from sb3_rainbow.experiments.settings import settings_for
+from sb3_rainbow.experiments.studies.plan import read_study
+from sb3_rainbow.experiments.training import Run
+from sb3_rainbow.experiments.user_code import look_in_current_folder
+
+_USER_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError, FloatingPointError, gym.error.Error)
+_RUN_OPTIONS = ("env", "preset", "steps", "n_envs", "seed", "checkpoint_every", "out", "set", "env_set")
+
+
+def run(options: Namespace) -> int:
+    look_in_current_folder()
+    try:
+        if options.device != "auto" and not getattr(options, "ray", None):
+            _check_device(options.device)
+        return {"train": _train, "evaluate": _evaluate, "watch": _watch, "study": _study}[options.command](options)
+    except _USER_ERRORS as error:
+        print(f"snake-rainbow: error: {error}", file=sys.stderr)
+        return 2
+
+
+def _check_device(device: str) -> None:
+    try:
+        th.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:  # SB3 would quietly fall back to the CPU.
+        raise ValueError(f"--device {device} cannot be used: {error}") from error
+
+
+def _changes(options: Namespace, *names: str) -> dict[str, Any]:
+    """The settings that the command line gives."""
+    given = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+    return given | dict(options.set) | {f"env_kwargs.{key}": value for key, value in options.env_set}
+
+
+def _run_folder(options: Namespace) -> RunFolder:
+    if options.resume is not None:
+        for name in _RUN_OPTIONS:
+            if getattr(options, name) not in (None, []):
+                raise ValueError(f"A resumed run keeps its settings: leave out --{name.replace('_', '-')}.")
+        return RunFolder(options.resume)
+    settings = settings_for(options.preset, _changes(options, "env", "steps", "n_envs", "seed", "checkpoint_every"))
+    if options.out is not None:
+        RunFolder.require_unused(options.out)
+    check_run(settings, options.device)  # A mistake should leave no folder behind.
+    return RunFolder.create(options.out, settings)
+
+
+def resume_command(path: Path, platform: str = sys.platform) -> str:
+    quoted = f'"{path}"' if platform == "win32" else shlex.quote(str(path))  # cmd.exe knows no single quotes.
+    return f"snake-rainbow train --resume {quoted}"
+
+
+def _train(options: Namespace) -> int:
+    folder = _run_folder(options)
+    settings = folder.read_settings()
+    with folder.lock(timeout=0):
+        if folder.evaluation.exists():
+            print(f"{folder.path} is already finished, at step {folder.read_evaluation()['training']['steps']:,}.")
+            return 0
+        run = None
+        try:
+            with training_progress(settings.steps) as report:
+                run = Run(folder, report, options.device)
+                start = f"Resuming from step {run.model.num_timesteps:,} of" if options.resume else "Training for"
+                where = f"{settings.env} ({settings.n_envs} envs{snake.describe_shaping(settings)}) in {folder.path}"
+                print(f"{start} {settings.steps:,} steps on {where}", flush=True)
+                run.train()
+            print("Evaluating...", flush=True)
+            pictures.plot_learning_curve(folder.read_log(), settings.env, folder.path / "learning_curve.png")
+            print(run.finish())
+        except BaseException:
+            if run is not None and run.saved_steps >= 0:
+                with suppress(OSError):  # The terminal may be gone.
+                    print(
+                        f"Stopped at step {run.model.num_timesteps:,}. {folder.model} is from step {run.saved_steps:,}."
+                    )
+                    print(f"Carry on with: {resume_command(folder.path)}", flush=True)
+            raise
+    try:
+        _record(Player(settings, run.model), folder.path / "game.gif", seed=0, noise=False)
+    except (gym.error.DependencyNotInstalled, _CannotDraw) as error:
+        print(f"No GIF: {error}")
+    print(f"The run is in {folder.path}")
+    return 0
+
+
+def _evaluate(options: Namespace) -> int:
+    player = Player.open(options.model, options.env, dict(options.env_set), options.device)
+    limit = {} if options.max_steps is None else {"max_steps": options.max_steps}
+    result, env_id = player.evaluate(options.games, options.seed, **limit), player.settings.env
+    print(json.dumps({"env": env_id} | result.to_dict()) if options.json else f"{env_id}: {result}")
+    return 0
+
+
+def _study(options: Namespace) -> int:
+    from sb3_rainbow.experiments.studies.runner import Resources, run_study  # scipy.stats is slow to import.
+
+    resources = Resources(options.workers, options.cpus_per_run, options.gpus_per_run, options.device, options.ray)
+    study = read_study(options.name, _changes(options, "env", "steps", "n_envs"), options.seeds)
+    failures = run_study(study, options.out or Path("studies", study.name), resources)
+    return 1 if failures else 0
+
+
+class _CannotDraw(ValueError):
+    pass
+
+
+def _drawable_env(player: Player) -> gym.Env:
+    with single_env(player.settings) as env:
+        if "rgb_array" not in env.metadata.get("render_modes", ()):
+            raise _CannotDraw(f"{player.settings.env} has no 'rgb_array' render mode.")
+    return single_env(player.settings, render_mode="rgb_array")
+
+
+def _record(player: Player, path: Path, seed: int, noise: bool) -> float:
+    with _drawable_env(player) as env:
+        score = pictures.save_gif(env, pictures.play(player.on(env, seed), env, seed, noise), path)
+    return score
+
+
+def _watch(options: Namespace) -> int:
+    player = Player.open(options.model, options.env, dict(options.env_set), options.device)
+    path = options.gif
+    if path is None:
+        try:
+            window = snake.open_window()
+        except gym.error.DependencyNotInstalled as error:
+            print(f"{error} Recording a GIF instead.")
+            path = pictures.unused_path(Path("game.gif"))
+        else:
+            with closing(window), _drawable_env(player) as env:
+                scores = pictures.play(player.on(env, options.seed), env, options.seed, options.noise)
+                print(f"Score {pictures.show(env, scores, window, max(options.speed, 1)):g}")
+            return 0
+    if path.suffix.lower() != ".gif":
+        raise ValueError(f"--gif {path} does not end in .gif: choose a name that does.")
+    print(f"Score {_record(player, path, options.seed, options.noise):g}, recorded in {path}")
+    return 0
