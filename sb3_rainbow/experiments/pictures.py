@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from sb3_rainbow.envs import names_its_outcomes
 from sb3_rainbow.evaluation import DEFAULT_MAX_STEPS, seeded_noise
@@ -23,6 +23,7 @@ _CURVES = {
     "eval/mean_noise_on": "validation, noise on",
 }
 _STEPS_AT_FULL_DETAIL = 100
+_FRAMES_PER_PALETTE = 48
 _SCREEN_FPS = 60
 
 
@@ -61,25 +62,36 @@ def play(player: Any, env: gym.Env, seed: int, noise: bool) -> Iterator[float]:
 
 def save_gif(env: gym.Env, scores: Iterable[float], path: Path) -> float:
     """Record a game from :func:`play`, and return its score. It speeds up as it goes, so any length fits."""
+    font, next_step = ImageFont.load_default(14), 0
+    pictures: list[Image.Image] = []
+    frames: list[Image.Image] = []
 
-    def frame(step: int, score: float) -> Image.Image:
+    def draw() -> Image.Image:
         picture = Image.fromarray(np.asarray(env.render()))
         picture.thumbnail((480, 480))
         captioned = Image.new("RGB", (picture.width, picture.height + 24), (17, 20, 31))
         captioned.paste(picture)
-        ImageDraw.Draw(captioned).text((10, picture.height + 3), f"score {score:g}    step {step:,}", font_size=14)
-        return captioned.quantize(128, Image.Quantize.FASTOCTREE)
+        ImageDraw.Draw(captioned).text((10, picture.height + 3), f"score {score:g}    step {step:,}", font=font)
+        return captioned
 
-    frames, next_step = [], 0
-    for step, score in enumerate(scores):
+    for step, score in enumerate(scores):  # noqa: B007  draw() reads the score.
         if step >= next_step:
-            frames.append(frame(step, score))
+            pictures.append(draw())
             next_step += 1 + step // _STEPS_AT_FULL_DETAIL * 2
-    frames.append(frame(step, score))
+        if len(pictures) == _FRAMES_PER_PALETTE:
+            frames, pictures = frames + _on_one_palette(pictures), []
+    first, *rest = frames + _on_one_palette([*pictures, draw()])
     with atomic_write(path) as file:
-        durations = [50] * (len(frames) - 1) + [2500]
-        frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+        durations = [50] * len(rest) + [2500]
+        first.save(file, "GIF", save_all=True, append_images=rest, duration=durations, loop=0, optimize=False)
     return score
+
+
+def _on_one_palette(pictures: list[Image.Image]) -> list[Image.Image]:
+    """Choosing a palette for each, and comparing frames across palettes, would take most of a GIF's time."""
+    sample = Image.fromarray(np.vstack([np.asarray(picture) for picture in pictures[::-8]]))
+    palette = sample.quantize(255, Image.Quantize.FASTOCTREE)
+    return [picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures]
 
 
 def show(env: gym.Env, scores: Iterable[float], window: Any, speed: int) -> float:
