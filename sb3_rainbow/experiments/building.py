@@ -1,64 +1,54 @@
-"""A run's envs and model, from its settings."""
+"""A run's task and model, from its settings."""
 
-import dataclasses
-import inspect
-import json
+import functools
 import math
-import re
 from contextlib import closing
 from typing import Any
 
-import gymnasium as gym
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import VectorWrapper
+from stable_baselines3.common import vec_env
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
-from sb3_rainbow import GymnasiumVecEnv, HoldThenDecay
-from sb3_rainbow.envs import make_single_env, make_vector_env
-from sb3_rainbow.evaluation import evaluation_env
+from sb3_rainbow import GymnasiumVecEnv, HoldThenDecay, Task
+from sb3_rainbow.envs.masks import MaskReader
 from sb3_rainbow.experiments import snake
+from sb3_rainbow.experiments.env_ids import registered_spec
 from sb3_rainbow.experiments.run_callbacks import reset_callback
 from sb3_rainbow.experiments.settings import RunSettings, merged
-from sb3_rainbow.experiments.user_code import imported, with_code
-from sb3_rainbow.hyperparameters import NAMES
+from sb3_rainbow.experiments.user_code import imported, name_and_arguments, with_code
 
 
-def _wrappers(settings: RunSettings) -> list[tuple[Any, dict[str, Any]]]:
-    wrappers = []
-    for entry in settings.wrappers:
-        name, arguments = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, {})
-        if not (isinstance(name, str) and isinstance(arguments, dict)):
-            raise ValueError(
-                f"wrappers has {entry!r}: write each as 'module:Name' or {{'module:Name': {{KEY: VALUE}}}}."
-            )
-        wrappers.append((imported("wrappers", name), with_code(arguments)))
-    return wrappers
+def task_for(settings: RunSettings, training: bool = False) -> Task:
+    single: list[Any] = []
+    vector: list[Any] = []
+    sb3: list[tuple[str, dict[str, Any]]] = []
+    for name, arguments in (name_and_arguments("wrappers", entry) for entry in settings.wrappers or ()):
+        wrapper = imported("wrappers", name)
+        bases = getattr(wrapper, "__mro__", ())
+        if getattr(wrapper, "training_only", False) and not training:
+            continue
+        if vec_env.VecEnvWrapper in bases:
+            if not wrapper.__module__.startswith(vec_env.__name__):
+                raise ValueError(f"wrappers has {name!r}, which is not one of SB3's own: make it a Gymnasium wrapper.")
+            sb3.append((wrapper.__name__, arguments))
+        elif sb3 or (vector and VectorWrapper not in bases):
+            raise ValueError(f"wrappers has {name!r} too late: list single envs' first, then vector envs', then SB3's.")
+        else:
+            (vector if VectorWrapper in bases else single).append(functools.partial(wrapper, **arguments))
+    kwargs = settings.env_kwargs | (settings.training_env_kwargs if training else {})
+    spec = registered_spec(settings.env)  # Kept for another package's env, which the model's user may not import.
+    return Task(
+        settings.env, kwargs, single, spec if ":" in settings.env else None, vector_wrappers=vector, sb3_wrappers=sb3
+    )
 
 
-def single_env(settings: RunSettings, **kwargs: Any) -> gym.Env:
-    env = make_single_env(settings.env, **settings.env_kwargs | kwargs)
-    for wrapper, arguments in _wrappers(settings):
-        env = wrapper(env, **arguments)
-    return env
-
-
-def _vector_env(settings: RunSettings, count: int, **kwargs: Any) -> VectorEnv:
-    if not settings.wrappers:
-        return make_vector_env(settings.env, count, **settings.env_kwargs | kwargs)
-    makers = [lambda: single_env(settings, **kwargs)] * count
-    return gym.vector.SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
-
-
-def env_for_games(settings: RunSettings, games: int) -> VectorEnv:
-    if settings.wrappers:
-        return _vector_env(settings, min(games, 32))
-    return evaluation_env(None, settings.env, games, **settings.env_kwargs)
-
-
-def training_env(settings: RunSettings, steps_done: int = 0) -> Any:
-    env = snake.shaped(_vector_env(settings, settings.n_envs, **settings.training_env_kwargs), settings, steps_done)
-    return env if settings.is_rainbow else GymnasiumVecEnv(env)
+def training_env(settings: RunSettings, steps_done: int = 0) -> vec_env.VecEnv:
+    task = task_for(settings, training=True)
+    games = snake.shaped(task.make_vector(settings.n_envs), settings, steps_done)
+    env = GymnasiumVecEnv(games, lazy_infos=settings.is_rainbow)
+    return functools.reduce(lambda inner, each: getattr(vec_env, each[0])(inner, **each[1]), task.sb3_wrappers, env)
 
 
 def _default_policy(settings: RunSettings, space: spaces.Space) -> tuple[str, dict[str, Any]]:
@@ -75,91 +65,52 @@ def build_model(settings: RunSettings, device: str = "auto") -> Any:
         arguments["train_freq"] = tuple(arguments["train_freq"])
     policy = with_code(settings.policy, "policy")
     if policy is None:
-        policy, defaults = _default_policy(settings, getattr(env, "single_observation_space", env.observation_space))
+        policy, defaults = _default_policy(settings, env.observation_space)
         arguments = merged({"policy_kwargs": defaults}, arguments)
-    model = settings.algorithm_class(policy, env, seed=settings.seed, device=device, **arguments)
-    name_the_task(model, settings)
-    return model
+    return settings.algorithm_class(policy, env, seed=settings.seed, device=device, **arguments)
 
 
-def name_the_task(model: Any, settings: RunSettings) -> None:
-    if settings.is_rainbow:
-        model.env_recipe = {"id": settings.env, "kwargs": settings.env_kwargs}
-
-
-def check_run(settings: RunSettings, device: str) -> dict[str, Any]:
-    """Raise whatever is wrong with the settings, or return the hyperparameters with their defaults filled in."""
-    if settings.training_env_kwargs:
-        with single_env(settings) as scored, single_env(settings, **settings.training_env_kwargs) as trained:
-            for name in ("observation_space", "action_space"):
-                if getattr(scored, name) != getattr(trained, name):
-                    raise ValueError(
-                        f"training_env_kwargs={settings.training_env_kwargs} changes the {name.replace('_', ' ')}, "
-                        "so the model could not be evaluated: put it in env_kwargs."
-                    )
-    if not settings.is_rainbow and settings.priming_gradient_steps:
+def checked_model(settings: RunSettings, device: str) -> Any:
+    """Raises whatever is wrong with the settings. The model's env is closed."""
+    if settings.priming_gradient_steps and not settings.is_rainbow:
         raise ValueError(f"priming_gradient_steps needs RainbowDQN, not algorithm={settings.algorithm!r}.")
+    _require_the_same_spaces(settings)
     model = build_model(settings, device)
     with closing(model.env):
         if settings.resets:
             reset_callback(model, settings).init_callback(model)
         if isinstance(model, OffPolicyAlgorithm):
             _require_an_update(model, settings)
-        return describe_hyperparameters(model, settings)
+        if getattr(model, "use_masking", False):
+            model.env.reset()
+            MaskReader(model.env).current()
+    return model
+
+
+def _require_the_same_spaces(settings: RunSettings) -> None:
+    with closing(task_for(settings).make(1)) as scored, closing(task_for(settings, training=True).make(1)) as trained:
+        for name in ("observation_space", "action_space"):
+            if getattr(scored, name) != getattr(trained, name):
+                raise ValueError(
+                    f"training_env_kwargs, or a training-only wrapper, changes the {name.replace('_', ' ')}, so the "
+                    "model could not be evaluated: use env_kwargs, or a wrapper that evaluation keeps."
+                )
 
 
 def _require_an_update(model: Any, settings: RunSettings) -> None:
     if not model.gradient_steps:
         raise ValueError("gradient_steps=0 allows no update: use 1 or more.")
-    rollout = model.n_envs * (model.train_freq.frequency if model.train_freq.unit is TrainFrequencyUnit.STEP else 1)
-    warm_up = min(model.learning_starts, model.buffer_size) if settings.is_rainbow else model.learning_starts
-    if math.ceil(settings.steps / rollout) * rollout <= warm_up:
+    frequency = model.train_freq.frequency if model.train_freq.unit is TrainFrequencyUnit.STEP else 1
+    rounds = math.ceil(settings.steps / model.n_envs) / frequency
+    # RainbowDQN stops in mid-round, and starts once its buffer is full. SB3's algorithms do neither.
+    rounds = math.floor(rounds) if settings.is_rainbow else math.ceil(rounds)
+    warm_up = (
+        min(model.learning_starts, model.buffer_size // model.n_envs * model.n_envs - 1)
+        if settings.is_rainbow
+        else model.learning_starts
+    )
+    if rounds * frequency * model.n_envs <= warm_up:
         raise ValueError(
-            f"steps={settings.steps:,} allows no update, since the first {warm_up:,} only fill the buffer: "
-            "raise steps, or lower learning_starts."
+            f"steps={settings.steps:,} allows no update, since the first {warm_up:,} only fill the buffer, and updates "
+            f"come every {frequency * model.n_envs:,}: raise steps, or lower learning_starts."
         )
-
-
-def describe_hyperparameters(model: Any, settings: RunSettings) -> dict[str, Any]:
-    """With the defaults filled in, as plain values."""
-    if settings.is_rainbow:
-        resolved = {name: getattr(model, name) for name in NAMES} | {"policy_kwargs": model.policy.architecture()}
-    else:
-        defaults = {name: each.default for name, each in inspect.signature(type(model)).parameters.items()}
-        resolved = {
-            name: value for name, value in defaults.items() if isinstance(value, int | float) and name[0] != "_"
-        }
-    resolved = merged(resolved, settings.hyperparameters)
-    return _normalised(json.loads(json.dumps(resolved, default=repr)))
-
-
-def _normalised(hyperparameters: dict[str, Any]) -> dict[str, Any]:
-    """``train_freq`` in the form that the model takes, where the file has the repr of its unit."""
-    match hyperparameters.get("train_freq"):
-        case [count, str(unit)]:
-            return hyperparameters | {"train_freq": [count, "episode"] if "episode" in unit else count}
-    return hyperparameters
-
-
-def changed_defaults(stored: dict[str, Any], today: dict[str, Any]) -> dict[str, Any]:
-    """The stored hyperparameters that still exist, and that the same settings no longer give."""
-    stored = _normalised(stored)
-    names = (stored.keys() & today.keys()) - {"seed"}
-    return {name: stored[name] for name in names if merged(today[name], stored[name]) != today[name]}
-
-
-def build_as_stored(settings: RunSettings, stored: dict[str, Any], device: str) -> Any:
-    """The model that a folder's settings stood for when it was made, whatever has become of the defaults."""
-    if settings.is_rainbow and settings.algorithm is None:
-        dropped = stored.keys() - {*NAMES, *inspect.signature(settings.algorithm_class).parameters}
-        kept = {name: value for name, value in settings.hyperparameters.items() if name not in dropped}
-        settings = dataclasses.replace(settings, hyperparameters=kept)
-    model = build_model(settings, device)
-    old = changed_defaults(stored, describe_hyperparameters(model, settings))
-    if not old:
-        return model
-    model.env.close()
-    if schedule := re.fullmatch(r"HoldThenDecay\(peak=(.+)\)", str(old.get("learning_rate"))):
-        settings = dataclasses.replace(settings, peak_learning_rate=float(schedule[1]))
-        del old["learning_rate"]
-    return build_model(dataclasses.replace(settings, hyperparameters=merged(old, settings.hyperparameters)), device)

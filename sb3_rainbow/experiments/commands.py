@@ -11,8 +11,9 @@ from typing import Any
 import gymnasium as gym
 import torch as th
 
-from sb3_rainbow.experiments import pictures, snake
-from sb3_rainbow.experiments.building import check_run, single_env
+from sb3_rainbow.experiments import snake, watching
+from sb3_rainbow.experiments.building import checked_model
+from sb3_rainbow.experiments.learning_curve import plot_learning_curve
 from sb3_rainbow.experiments.players import Player
 from sb3_rainbow.experiments.progress import training_progress
 from sb3_rainbow.experiments.run_folder import RunFolder
@@ -58,7 +59,7 @@ def _run_folder(options: Namespace) -> RunFolder:
     settings = settings_for(options.preset, _changes(options, "env", "steps", "n_envs", "seed", "checkpoint_every"))
     if options.out is not None:
         RunFolder.require_unused(options.out)
-    check_run(settings, options.device)  # A mistake should leave no folder behind.
+    checked_model(settings, options.device)  # A mistake should leave no folder behind.
     return RunFolder.create(options.out, settings)
 
 
@@ -83,8 +84,8 @@ def _train(options: Namespace) -> int:
                 print(f"{start} {settings.steps:,} steps on {where}", flush=True)
                 run.train()
             print("Evaluating...", flush=True)
-            pictures.plot_learning_curve(folder.read_log(), settings.env, folder.path / "learning_curve.png")
-            print(run.finish())
+            plot_learning_curve(folder.read_log(), settings.env, folder.path / "learning_curve.png")
+            print(run.finish(progress_bar=sys.stderr.isatty()))
         except BaseException:
             if run is not None and run.saved_steps >= 0:
                 with suppress(OSError):  # The terminal may be gone.
@@ -94,8 +95,8 @@ def _train(options: Namespace) -> int:
                     print(f"Carry on with: {resume_command(folder.path)}", flush=True)
             raise
     try:
-        _record(Player(settings, run.model), folder.path / "game.gif", seed=0, noise=False)
-    except (gym.error.DependencyNotInstalled, _CannotDraw) as error:
+        watching.save_gif(watching.play(Player(run.model.task, run.model), 0, False), folder.path / "game.gif")
+    except (gym.error.DependencyNotInstalled, watching.CannotDraw) as error:
         print(f"No GIF: {error}")
     print(f"The run is in {folder.path}")
     return 0
@@ -104,7 +105,10 @@ def _train(options: Namespace) -> int:
 def _evaluate(options: Namespace) -> int:
     player = Player.open(options.model, options.env, dict(options.env_set), options.device)
     limit = {} if options.max_steps is None else {"max_steps": options.max_steps}
-    result, env_id = player.evaluate(options.games, options.seed, **limit), player.settings.env
+    result, env_id = (
+        player.evaluate(options.games, options.seed, progress_bar=sys.stderr.isatty(), **limit),
+        player.task.id,
+    )
     print(json.dumps({"env": env_id} | result.to_dict()) if options.json else f"{env_id}: {result}")
     return 0
 
@@ -118,38 +122,21 @@ def _study(options: Namespace) -> int:
     return 1 if failures else 0
 
 
-class _CannotDraw(ValueError):
-    pass
-
-
-def _drawable_env(player: Player) -> gym.Env:
-    with single_env(player.settings) as env:
-        if "rgb_array" not in env.metadata.get("render_modes", ()):
-            raise _CannotDraw(f"{player.settings.env} has no 'rgb_array' render mode.")
-    return single_env(player.settings, render_mode="rgb_array")
-
-
-def _record(player: Player, path: Path, seed: int, noise: bool) -> float:
-    with _drawable_env(player) as env:
-        score = pictures.save_gif(env, pictures.play(player.on(env, seed), env, seed, noise), path)
-    return score
-
-
 def _watch(options: Namespace) -> int:
     player = Player.open(options.model, options.env, dict(options.env_set), options.device)
-    path = options.gif
+    path, game = options.gif, watching.play(player, options.seed, options.noise)
     if path is None:
         try:
             window = snake.open_window()
         except gym.error.DependencyNotInstalled as error:
             print(f"{error} Recording a GIF instead.")
-            path = pictures.unused_path(Path("game.gif"))
+            path = watching.unused_path(Path("game.gif"))
         else:
-            with closing(window), _drawable_env(player) as env:
-                scores = pictures.play(player.on(env, options.seed), env, options.seed, options.noise)
-                print(f"Score {pictures.show(env, scores, window, max(options.speed, 1)):g}")
+            with closing(window), closing(game):
+                print(f"Score {watching.show(game, window, max(options.speed, 1)):g}")
             return 0
     if path.suffix.lower() != ".gif":
         raise ValueError(f"--gif {path} does not end in .gif: choose a name that does.")
-    print(f"Score {_record(player, path, options.seed, options.noise):g}, recorded in {path}")
+    with closing(game):
+        print(f"Score {watching.save_gif(game, path):g}, recorded in {path}")
     return 0

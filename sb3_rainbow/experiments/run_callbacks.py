@@ -6,7 +6,8 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_rainbow import PeriodicResetCallback, RainbowDQN, checks
+from sb3_rainbow import PeriodicResetCallback
+from sb3_rainbow.common import checks
 from sb3_rainbow.experiments.settings import RunSettings
 
 PRIMING_TRANSITIONS = 100
@@ -40,14 +41,14 @@ class BetweenSteps(BaseCallback):
         return True
 
 
-def priming_callback(model: RainbowDQN, gradient_steps: int) -> BaseCallback:
+def priming_callback(model: Any, gradient_steps: int) -> BaseCallback:
     """Heavy training on the first transitions, which brings on primacy bias (Nikishin et al. 2022)."""
 
     def prime_once() -> None:
         if 0 <= model.num_timesteps - PRIMING_TRANSITIONS < model.n_envs * model.train_freq.frequency:
-            updates = model._n_updates
+            updates = model.n_updates
             model.train(gradient_steps, model.batch_size)
-            model._n_updates = updates  # So that beta and resets keep the schedule of an unprimed run.
+            model.n_updates = updates  # So that beta and resets keep the schedule of an unprimed run.
 
     return BetweenSteps(prime_once)
 

@@ -14,8 +14,8 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
+from sb3_rainbow.common.files import FORMAT_VERSION, check_format_version, write_text
 from sb3_rainbow.experiments.settings import RunSettings
-from sb3_rainbow.files import FORMAT_VERSION, check_format_version, write_text
 
 STEPS_COLUMN = "time/total_timesteps"
 

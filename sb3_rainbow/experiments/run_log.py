@@ -14,10 +14,10 @@ from typing import Any, Self
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import KVWriter, Logger, TensorBoardOutputFormat
 
+from sb3_rainbow.common.files import write_text
 from sb3_rainbow.envs import innermost, names_its_outcomes
 from sb3_rainbow.experiments import snake
 from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder
-from sb3_rainbow.files import write_text
 
 ProgressReport = Callable[[int, float], None]  # Steps so far, and the mean score of recent games.
 _COLUMNS = {
@@ -71,7 +71,10 @@ class Tracker(BaseCallback):
         self.totals.seconds, self._last_time = self.totals.seconds + now - self._last_time, now
         if ended := self.locals["dones"].nonzero()[0].tolist():
             infos = [self.locals["infos"][env] for env in ended]
-            self._add([info["score"] if self._keeps_score else info["episode"]["r"] for info in infos])
+            if self._keeps_score:
+                self._add([info["score"] for info in infos])
+            else:  # A wrapper may end an episode, as at the loss of a life, while the game goes on.
+                self._add([float(info["episode"]["r"]) for info in infos if "episode" in info])
         self._report(self.num_timesteps, self._recent_mean)
         return True
 

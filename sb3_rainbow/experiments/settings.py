@@ -9,8 +9,10 @@ from typing import Any, Self
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_rainbow import RainbowDQN, checks
+from sb3_rainbow import RainbowDQN
+from sb3_rainbow.common import checks
 from sb3_rainbow.experiments import snake
+from sb3_rainbow.experiments.env_ids import usual_preprocessing
 from sb3_rainbow.experiments.user_code import imported
 from sb3_rainbow.hyperparameters import NAMES
 
@@ -33,7 +35,7 @@ class RunSettings:
     policy: str | None = None  # None: chosen from the observation space.
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     training_env_kwargs: dict[str, Any] = field(default_factory=dict)  # Never used in evaluation.
-    wrappers: list[str | dict[str, Any]] = field(default_factory=list)
+    wrappers: list[str | dict[str, Any]] | None = None
     lane_penalty: float = 0.0
     crash_penalty: float = 0.0
     phase_in_steps: int = 0
@@ -57,8 +59,8 @@ class RunSettings:
             object.__setattr__(
                 self, "checkpoint_every", checks.whole_number("checkpoint_every", self.checkpoint_every, 1)
             )
-        if not isinstance(self.wrappers, list):
-            object.__setattr__(self, "wrappers", [self.wrappers] if self.wrappers else [])
+        if not isinstance(self.wrappers, list | None):
+            object.__setattr__(self, "wrappers", [self.wrappers])
         if self.peak_learning_rate is not None:
             checks.positive_number("peak_learning_rate", self.peak_learning_rate)
         for name in _TABLES:
@@ -92,6 +94,12 @@ class RunSettings:
             values = merged(values, value)
         return type(self)(**values)
 
+    def with_usual_preprocessing(self) -> Self:
+        """For a new run. It is spelt out in the settings, so that a folder keeps its own."""
+        if self.wrappers is None:
+            return self.updated(usual_preprocessing(self.env, self.env_kwargs))
+        return dataclasses.replace(self, wrappers=self.wrappers or None)
+
     def differences(self, new: "RunSettings") -> list[str]:
         """Those that would change what the run learns or reports."""
         return _differences(
@@ -102,7 +110,7 @@ class RunSettings:
 def settings_for(preset: str | None, changes: Mapping[str, Any]) -> RunSettings:
     """A preset's settings, with ``changes``."""
     recipe = snake.PRESETS[preset] if preset else snake.default_preset(RunSettings().updated(changes))
-    return RunSettings().updated(recipe).updated(changes)
+    return RunSettings().updated(recipe).updated(changes).with_usual_preprocessing()
 
 
 def _as_stored(key: str, value: Any) -> Any:

@@ -1,6 +1,10 @@
-"""All that the command line and studies know about Snake. Imports wait, as the parser reads the presets."""
+"""All that the command line and studies know about Snake. Slow imports wait, as the parser reads the presets."""
 
 from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+
+from snake_gym.constants import MAX_SIDE
 
 if TYPE_CHECKING:
     from sb3_rainbow.experiments.settings import RunSettings
@@ -30,18 +34,12 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def is_snake(env_id: str) -> bool:
-    import gymnasium as gym
-
-    import snake_gym  # noqa: F401  Registers the ids.
-
     spec = gym.registry.get(str(env_id).rpartition(":")[2])
     return spec is not None and str(spec.entry_point).startswith("snake_gym.")
 
 
 def default_preset(asked: "RunSettings") -> dict[str, Any]:
     """Other algorithms and other envs have none: their defaults are meant for one env."""
-    from snake_gym.constants import MAX_SIDE
-
     if not (is_snake(asked.env) and asked.is_rainbow):
         return {}
     # The lanes need even sides, and their recipe suits only the default observation, rewards and network.
@@ -49,7 +47,9 @@ def default_preset(asked: "RunSettings") -> dict[str, Any]:
     default_task = all(key in ("height", "width") and side in even_sides for key, side in asked.env_kwargs.items())
     own_extractor = "features_extractor_class" in asked.hyperparameters.get("policy_kwargs", {})
     default_network = asked.policy in (None, "SnakePolicy") and not own_extractor
-    return PRESETS["quick" if default_task and default_network and not asked.wrappers else "plain"]
+    preset = PRESETS["quick" if default_task and default_network and not asked.wrappers else "plain"]
+    has_built_head = isinstance(asked.hyperparameters.get("head"), dict)  # Its range is among its own arguments.
+    return {key: value for key, value in preset.items() if not (has_built_head and key == "v_min")}
 
 
 def shaped(env: Any, settings: "RunSettings", steps_done: int) -> Any:
@@ -69,8 +69,6 @@ def board_policy(settings: "RunSettings", observation_space: Any) -> tuple[str, 
     """The policy, and its arguments, that reads these observations if they are Snake's own boards."""
     if not is_snake(settings.env):
         return None
-    import gymnasium as gym
-
     from sb3_rainbow import SnakeExtractor
 
     with gym.make(settings.env, **settings.env_kwargs) as bare:

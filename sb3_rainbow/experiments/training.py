@@ -8,17 +8,18 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_rainbow.experiments import building
-from sb3_rainbow.experiments.model_files import load_model, require_finite_weights, save_model
-from sb3_rainbow.experiments.players import Player
+from sb3_rainbow import evaluate
+from sb3_rainbow.common.descent import require_finite_weights
+from sb3_rainbow.common.files import atomic_write
+from sb3_rainbow.evaluation import Evaluation
+from sb3_rainbow.experiments import building, defaults
+from sb3_rainbow.experiments.model_files import current_task, load_model, save_model
 from sb3_rainbow.experiments.run_callbacks import BetweenSteps, LogBySteps, priming_callback, reset_callback
 from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder, reading, write_json
 from sb3_rainbow.experiments.run_log import ProgressReport, RunLogger, Totals, Tracker
 from sb3_rainbow.experiments.settings import RunSettings
 from sb3_rainbow.experiments.stopping import StopRequest, on_stop_signals
 from sb3_rainbow.experiments.validation import Validation
-from sb3_rainbow.files import atomic_write
-from sb3_rainbow.results import Evaluation
 
 SECONDS_BETWEEN_SAVES = 60.0
 _CHECKPOINT_SHARE_OF_TIME = 0.05
@@ -32,7 +33,7 @@ class Run:
         self.stop = StopRequest()
         self.saved_steps = -1  # Those of model.zip.
         self.model, totals = self._pick_up()
-        building.name_the_task(self.model, self.settings)
+        self.model.task = building.task_for(self.settings)  # Without what serves training alone.
         steps = self.model.num_timesteps
         self._rows = [row for row in folder.read_log() if row[STEPS_COLUMN] <= steps]
         self._tracker = Tracker(report, totals or Totals.from_log(self._rows))
@@ -64,7 +65,7 @@ class Run:
                 return model, Totals(**model.checkpoint_extra["totals"])
             env.close()
         if self.saved_steps < 0:
-            return building.build_as_stored(settings, folder.read_hyperparameters(), self._device), None
+            return defaults.build_as_stored(settings, folder.read_hyperparameters(), self._device), None
         model = load_model(settings, folder.model, self._device, building.training_env(settings, self.saved_steps))
         if folder.replay_buffer.exists():
             with reading(folder.replay_buffer, "delete it to carry on without it"):
@@ -89,7 +90,8 @@ class Run:
         self._checkpoint_due = max(self._model_due, now + (now - started) / _CHECKPOINT_SHARE_OF_TIME)
 
     def _save_checkpoint(self) -> None:
-        require_finite_weights(self.model)
+        require_finite_weights(self.model.policy)
+        current_task(self.model)
         if self.settings.is_rainbow:
             state = {"settings": dataclasses.asdict(self.settings), "totals": dataclasses.asdict(self._tracker.totals)}
             self.model.save_checkpoint(self.folder.checkpoint, state)
@@ -136,8 +138,8 @@ class Run:
         model, settings, folder = self.model, self.settings, self.folder
         for leftover in folder.path.glob(".*.partial"):  # From a kill in mid-write.
             leftover.unlink()
-        if not (model.num_timesteps and folder.hyperparameters.exists()):
-            write_json(folder.hyperparameters, building.describe_hyperparameters(model, settings))
+        if not folder.hyperparameters.exists():
+            write_json(folder.hyperparameters, defaults.describe(model, settings))
         logger = RunLogger(folder, self._rows, self._tracker)
         with closing(model.env), closing(logger), on_stop_signals(self.stop):
             model.set_logger(logger)
@@ -151,9 +153,9 @@ class Run:
         if self.stop.made:
             raise KeyboardInterrupt
 
-    def finish(self) -> Evaluation:
+    def finish(self, progress_bar: bool = False) -> Evaluation:
         """Evaluate the final model under the default rewards and rules, and mark the run as finished."""
-        result = Player(self.settings, self.model).evaluate(self.settings.eval_games)
+        result = evaluate(self.model, current_task(self.model), self.settings.eval_games, progress_bar=progress_bar)
         training = {"steps": self.model.num_timesteps, "seconds": self._tracker.totals.seconds}
         summary = result.to_dict() | {"training": training, "validation": self._validation.summaries}
         write_json(self.folder.evaluation, summary, indent=None)

@@ -5,7 +5,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-_NAME_OR_CLASS = ("policy", "head", "target", "exploration", "learning_rate")
+from sb3_rainbow.heads import HEADS
+from sb3_rainbow.policies.exploration import EXPLORATIONS
+from sb3_rainbow.policies.risk import RISKS
+from sb3_rainbow.targets import TARGETS
+
+_PARTS: dict[str, Any] = {"head": HEADS, "target": TARGETS, "exploration": EXPLORATIONS, "risk": RISKS}
+_NAME_OR_CLASS = (*_PARTS, "policy", "learning_rate")
 _ALWAYS_CODE = ("_class", "_fn", "func")
 
 
@@ -29,10 +35,20 @@ def imported(setting: str, name: Any) -> Any:
     return found
 
 
+def name_and_arguments(setting: str, entry: Any) -> tuple[str, dict[str, Any]]:
+    name, arguments = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, {})
+    if not (isinstance(name, str) and isinstance(arguments, dict)):
+        raise ValueError(f"{setting} has {entry!r}: write 'module:Name', or {{'module:Name': {{KEY: VALUE}}}}.")
+    return name, with_code(arguments, "arguments")
+
+
 def with_code(value: Any, key: str = "") -> Any:
     """``value`` with names replaced by what they name, under the keys that take code. Other text stays text."""
-    if isinstance(value, dict):
-        return {name: with_code(part, name) for name, part in value.items()}
+    if isinstance(value, dict) and key in _PARTS:
+        name, arguments = name_and_arguments(key, value)
+        return (_PARTS[key].get(name) or imported(key, name))(**arguments)
+    if isinstance(value, dict):  # Only at the top does a name such as "target" mean RainbowDQN's argument.
+        return {name: with_code(part, "_" if key and name in _NAME_OR_CLASS else name) for name, part in value.items()}
     if isinstance(value, str) and (str(key).endswith(_ALWAYS_CODE) or (key in _NAME_OR_CLASS and ":" in value)):
         return imported(key, value)
     return value

@@ -4,14 +4,14 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_rainbow.callbacks import VALIDATION_SEED
-from sb3_rainbow.experiments.model_files import load_model, save_model
-from sb3_rainbow.experiments.players import Player
+from sb3_rainbow import evaluate
+from sb3_rainbow.evaluation import Evaluation
+from sb3_rainbow.evaluation.callback import VALIDATION_SEED
+from sb3_rainbow.experiments.model_files import current_task, load_model, save_model
 from sb3_rainbow.experiments.run_folder import RunFolder, write_json
 from sb3_rainbow.experiments.run_log import Tracker
 from sb3_rainbow.experiments.settings import RunSettings
 from sb3_rainbow.experiments.stopping import StopRequest
-from sb3_rainbow.results import Evaluation
 
 
 def _better_mean(result: Evaluation) -> float:
@@ -43,7 +43,7 @@ class Validation(BaseCallback):
                     self._keep(result)
 
     def _play(self, model: Any) -> Evaluation:
-        return Player(self._settings, model).evaluate(self._settings.validation_games, VALIDATION_SEED)
+        return evaluate(model, current_task(model), self._settings.validation_games, VALIDATION_SEED)
 
     def _play_and_know_the_best(self) -> Evaluation:
         # After a resume it plays again, since it may be newer than the checkpoint.

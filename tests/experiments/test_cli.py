@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from sb3_rainbow import RainbowDQN, evaluate, load_pretrained
-from sb3_rainbow.experiments.building import build_model
+from sb3_rainbow.experiments.building import checked_model, task_for
 from sb3_rainbow.experiments.cli import main
 from sb3_rainbow.experiments.run_folder import RunFolder
 from sb3_rainbow.experiments.settings import settings_for
@@ -49,7 +49,7 @@ def test_train_leaves_a_whole_folder_and_never_overwrites(tmp_path, capsys):
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "Blackjack-v1"])
 def test_train_takes_any_discrete_env(env_id, tmp_path):
     assert main(["train", "--env", env_id, "--steps", "1100", "--set", "eval_games=4", "--out", "a b"]) == 0
-    assert RainbowDQN.load(tmp_path / "a b" / "model.zip")._n_updates == 50
+    assert RainbowDQN.load(tmp_path / "a b" / "model.zip").n_updates == 50
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,7 @@ def test_train_takes_any_discrete_env(env_id, tmp_path):
         (["train", "--env", "nowhere:My-v0"], "nowhere"),
         (["train", "--set", "policy_kwargs.activation_fn=Tanh"], "activation_fn='Tanh' cannot be imported"),
         (["train", "--set", "algorithm=pathlib:Path"], "not a Stable-Baselines3 algorithm"),
+        (["train", "--env", "CartPole-v1", "--set", "use_masking=true"], "action_masks"),
         (["train", "--set", "wrappers=[3]"], "wrappers has 3"),
         (["train", "--env-set", "height={4}"], "cannot be stored"),
         (["study", "ladder", "--ray", "auto", "--device", "cuda"], "add --gpus-per-run"),
@@ -90,10 +91,8 @@ def test_mistakes_are_named_and_leave_nothing_behind(arguments, message, tmp_pat
 @pytest.mark.parametrize("preset", PRESETS)
 def test_presets_build_and_are_evaluated_on_the_default_rules(preset):
     settings = settings_for(preset, {})
-    assert build_model(settings.updated({"buffer_size": 10_000}), "cpu").env_recipe == {
-        "id": settings.env,
-        "kwargs": {},
-    }
+    checked_model(settings.updated({"buffer_size": 10_000}), "cpu")
+    assert (task := task_for(settings)).id == settings.env and not (task.kwargs or task.vector_wrappers)
 
 
 @pytest.mark.parametrize("change", ["env_kwargs.width=7", "env_kwargs.observation=window", "policy=CnnPolicy"])
@@ -105,7 +104,7 @@ def test_default_preset_gives_way_where_lanes_do_not_fit(change, capsys):
 def test_the_parser_imports_nothing_slow():
     program = "import sys, sb3_rainbow.experiments.cli as cli; cli._parser(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"torch", "gymnasium", "numba", "numpy"} & set(modules)
+    assert not {"torch", "numba", "stable_baselines3", "matplotlib"} & set(modules)
     assert set(SOLVER_NAMES) == set(SOLVERS)
 
 

@@ -12,7 +12,7 @@ from processes import start, wait_until
 from toy_envs import weights
 
 from sb3_rainbow import RainbowDQN
-from sb3_rainbow.experiments import players, stopping, training
+from sb3_rainbow.experiments import players, stopping, training, validation
 from sb3_rainbow.experiments.cli import main
 from sb3_rainbow.experiments.commands import resume_command
 from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder
@@ -98,16 +98,17 @@ def test_a_later_ctrl_c_does_not_wait_and_nohup_is_respected(monkeypatch):
 
 @pytest.mark.parametrize(("which", "saved_at"), [(1, 800), (2, 1600), (3, 1600)], ids=["first", "last", "final"])
 def test_a_stop_cuts_an_evaluation_short_and_the_resume_makes_up_for_it(which, saved_at, monkeypatch, capsys):
-    folder, evaluate, calls = new_folder(validations=2), players.evaluate, []
+    folder, evaluate, calls = new_folder(validations=2), training.evaluate, []
 
-    def terminated_once(*arguments):
+    def terminated_once(*arguments, **options):
         calls.append(None)
         if len(calls) == which:
             signal.raise_signal(signal.SIGTERM)
             pytest.fail("the evaluation went on")
-        return evaluate(*arguments)
+        return evaluate(*arguments, **options)
 
-    monkeypatch.setattr(players, "evaluate", terminated_once)
+    for module in (training, validation):
+        monkeypatch.setattr(module, "evaluate", terminated_once)
     assert main(["train", "--resume", "run"]) == 130 and "Carry on with" in capsys.readouterr().out
     assert steps_of(folder.model) == saved_at
     assert main(["train", "--resume", "run"]) == 0 and len(folder.read_evaluation()["validation"]) == 2

@@ -14,7 +14,7 @@ import torch as th
 from PIL import Image
 from processes import start, wait_until
 
-from sb3_rainbow import RainbowDQN
+from sb3_rainbow import RainbowDQN, SnakePolicy
 from sb3_rainbow.experiments.cli import main
 from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder
 from sb3_rainbow.experiments.studies import BUILT_IN_STUDIES, folders, timing
@@ -183,19 +183,22 @@ def test_variants_are_timed_in_turns_under_a_runs_thread_limits(monkeypatch):
     assert (numba.get_num_threads(), th.get_num_threads()) == threads_before
 
 
-def test_new_seeds_and_variants_take_the_defaults_that_their_folder_began_with():
+def test_new_seeds_and_variants_take_the_defaults_that_their_folder_began_with(monkeypatch):
     text = f"seeds = 1\n{SETTINGS}[variants]\na = {{}}\n"
     first = folders.claim(read_study(written(text), {}), Path("out"), 1, "cpu")[0].folder
     older = {"n_steps": 9, "learning_rate": "HoldThenDecay(peak=0.25)", "since_dropped": True}
     older["train_freq"] = [7, "<TrainFrequencyUnit.STEP: 'step'>"]
     stored = first.read_hyperparameters() | older
-    del stored["tau"]  # Since added.
+    del stored["tau"], stored["head"]  # Since added.
     first.hyperparameters.write_text(json.dumps(stored))
+    defaults = SnakePolicy.default_hyperparameters
+    monkeypatch.setattr(SnakePolicy, "default_hyperparameters", lambda *given: defaults(*given) | {"head": "quantile"})
 
     runs = folders.claim(read_study(written(text + "b = { n_steps = 2 }"), {}, 2), Path("out"), 1, "cpu")
     models = [Run(run.folder, print, "cpu").model for run in runs]
     assert [(model.n_steps, model.seed) for model in models] == [(9, 0), (2, 0), (9, 1), (2, 1)]
     assert {(model.learning_rate.peak, model.train_freq.frequency, model.tau) for model in models} == {(0.25, 7, 1)}
+    assert {type(model.policy.head).__name__ for model in models} == {"CategoricalHead"}
 
 
 def test_statistics_on_known_answers():
@@ -245,7 +248,7 @@ def test_folders_of_every_format_version_carry_on(fixture):
             RainbowDQN.load(f"old/more/{name}/model.zip"),
             json.loads(Path("old/more/expected.json").read_text()),
         )
-        assert (model.num_timesteps, model._n_updates) == (200, stopped[name]["updates"] + 50)
+        assert (model.num_timesteps, model.n_updates) == (200, stopped[name]["updates"] + 50)
     assert main(["study", "old/study.toml", "--out", "old/study"]) == 0
     assert Path("old/study/results.csv").read_text() == (fixture / "study" / "results.csv").read_text()
     assert main(["study", "old/study.toml", "--out", "old/study", "--seeds", "2"]) == 0

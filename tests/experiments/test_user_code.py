@@ -16,7 +16,7 @@ from sb3_rainbow.experiments.training import Run
 from sb3_rainbow.experiments.user_code import look_in_current_folder, modules_from_current_folder, with_code
 
 MODULE = """
-import gymnasium, torch, sb3_rainbow
+import gymnasium, torch, sb3_rainbow, sb3_rainbow.heads, sb3_rainbow.targets
 gymnasium.register("My-v0", "gymnasium.envs.classic_control:CartPoleEnv", max_episode_steps=5)
 
 class Scaled(gymnasium.RewardWrapper):
@@ -29,6 +29,8 @@ class Scaled(gymnasium.RewardWrapper):
 
 class Algorithm(sb3_rainbow.RainbowDQN): pass
 class Policy(sb3_rainbow.MlpPolicy): pass
+class Head(sb3_rainbow.heads.QuantileHead): pass
+class Target(sb3_rainbow.targets.MaxQ): pass
 class Activation(torch.nn.Tanh): pass
 class Optimiser(torch.optim.SGD): pass
 class Buffer(sb3_rainbow.PrioritizedReplayBuffer): pass
@@ -46,7 +48,12 @@ def mine(in_a_scratch_folder):
 def test_a_run_takes_a_users_classes_and_keeps_them_as_text(capsys):
     classes = {"algorithm": "mine:Algorithm", "policy": "mine:Policy", "replay_buffer_class": "mine:Buffer"}
     classes |= {"policy_kwargs.activation_fn": "mine:Activation", "policy_kwargs.optimizer_class": "mine:Optimiser"}
-    settings = classes | {"wrappers": WRAPPERS, "learning_starts": 50, "eval_games": 2, "validations": 1}
+    classes |= {"head": "mine:Head", "target": "mine:Target"}
+    settings = (
+        classes
+        | {"risk.cvar.share": 0.5}
+        | {"wrappers": WRAPPERS, "learning_starts": 50, "eval_games": 2, "validations": 1}
+    )
     options = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
     assert main(["train", "--env", "mine:My-v0", "--steps", "100", "--out", "run", *options]) == 0
     folder = RunFolder(Path("run"))
@@ -56,6 +63,7 @@ def test_a_run_takes_a_users_classes_and_keeps_them_as_text(capsys):
     model = Player.open("run").model
     parts = model, model.policy, model.policy.optimizer, model.policy.activation_fn()
     assert [type(part).__name__ for part in parts] == ["Algorithm", "Policy", "Optimiser", "Activation"]
+    assert (type(model.policy.head).__name__, type(model.target).__name__, model.risk.share) == ("Head", "Target", 0.5)
     assert model.observation_space.shape == (5,) and model.replay_buffer_class.__name__ == "Buffer"
 
     capsys.readouterr()
@@ -100,8 +108,8 @@ def test_another_algorithm_resumes_with_its_buffer():
 
 
 def test_only_keys_that_take_code_import_anything():
-    given = {"name": "os:getcwd", "head": "quantile", "nested": {"activation_fn": "torch.nn:Tanh"}}
-    assert with_code(given) == given | {"nested": {"activation_fn": th.nn.Tanh}}
+    given = {"name": "os:getcwd", "head": "quantile", "nested": {"activation_fn": "torch.nn:Tanh", "target": "a:b"}}
+    assert with_code(given) == given | {"nested": {"activation_fn": th.nn.Tanh, "target": "a:b"}}
 
 
 def test_imported_modules_can_be_sent_to_a_cluster():

@@ -6,12 +6,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from sb3_rainbow import checks
-from sb3_rainbow.experiments.building import changed_defaults, check_run
+from sb3_rainbow.common import checks
+from sb3_rainbow.common.files import FORMAT_VERSION, check_format_version, write_text
+from sb3_rainbow.experiments.building import checked_model
+from sb3_rainbow.experiments.defaults import as_of_then
 from sb3_rainbow.experiments.run_folder import RunFolder, reading, write_json
 from sb3_rainbow.experiments.studies.plan import PlannedRun, Study, located
 from sb3_rainbow.experiments.studies.timing import steps_per_second
-from sb3_rainbow.files import FORMAT_VERSION, check_format_version, write_text
 
 _MANIFEST = "study.json"
 
@@ -75,27 +76,24 @@ def _with_equal_wall_time(study: Study, speeds: dict[str, float]) -> Study:
     scaled = {name: each.updated({"steps": round(seconds * speeds[name])}) for name, each in study.variants.items()}
     for name, settings in scaled.items():
         with located(f"[variants.{name}], at equal wall time"):
-            check_run(settings, "cpu")
+            checked_model(settings, "cpu")
     return dataclasses.replace(study, variants=scaled)
 
 
 def _with_the_folders_defaults(study: Study, variant: str, stored: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """A new variant's hyperparameters. Where a default has changed since the others began, it takes theirs."""
-    today = study.hyperparameters[variant]
-    values = dict(today)
-    for other, old in stored.items():
-        theirs = study.hyperparameters[other]
-        values |= {name: old[name] for name in changed_defaults(old, theirs) if today.get(name) == theirs[name]}
+    values = study.hyperparameters[variant]
+    for other, then in stored.items():
+        if study.variants[other].algorithm == study.variants[variant].algorithm:
+            values = as_of_then(values, study.hyperparameters[other], then)
     return values
 
 
 def _copy_finished_twin(run: PlannedRun, source: Path) -> None:
     for evaluation in sorted(source.glob(f"*/seed-{run.settings.seed}/{run.folder.evaluation.name}")):
         twin = RunFolder(evaluation.parent)
-        if not (
-            twin.read_settings().differences(run.settings)
-            or changed_defaults(twin.read_hyperparameters(), run.folder.read_hyperparameters())
-        ):
+        is_alike = twin.read_hyperparameters() == run.folder.read_hyperparameters()
+        if is_alike and not twin.read_settings().differences(run.settings):
             skipped = shutil.ignore_patterns(evaluation.name, ".*")
             shutil.copytree(twin.path, run.folder.path, ignore=skipped, dirs_exist_ok=True)
             write_text(run.folder.evaluation, evaluation.read_text())  # Last, since it marks a finished run.

@@ -12,8 +12,9 @@ from typing import Any
 
 import gymnasium as gym
 
-from sb3_rainbow import checks
-from sb3_rainbow.experiments.building import check_run
+from sb3_rainbow.common import checks
+from sb3_rainbow.experiments.building import checked_model
+from sb3_rainbow.experiments.defaults import describe
 from sb3_rainbow.experiments.run_folder import RunFolder
 from sb3_rainbow.experiments.settings import RunSettings
 from sb3_rainbow.experiments.snake import is_snake
@@ -119,8 +120,8 @@ def _parse(name: str, file: dict[str, Any], changes: Mapping[str, Any], seeds: i
     variants, hyperparameters = {}, {}
     for variant, table in tables.items():
         with located(f"[variants.{variant}] with [settings]"):
-            variants[variant] = base.updated(_table(f"variants.{variant}", table))
-            hyperparameters[variant] = check_run(variants[variant], "cpu")
+            variants[variant] = base.updated(_table(f"variants.{variant}", table)).with_usual_preprocessing()
+            hyperparameters[variant] = describe(checked_model(variants[variant], "cpu"), variants[variant])
     return Study(
         name,
         file.get("title", name),

@@ -7,9 +7,9 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from sb3_rainbow.common.files import atomic_write
 from sb3_rainbow.experiments.run_folder import STEPS_COLUMN
 from sb3_rainbow.experiments.studies.summaries import MODES, RunResult, interquartile_mean, interval_across_seeds
-from sb3_rainbow.files import atomic_write
 
 Groups = dict[str, list[RunResult]]
 _COLOURS = [matplotlib.colormaps["tab20"](i) for i in (*range(0, 20, 2), *range(1, 20, 2))]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sb3_rainbow.common.files import write_text
 from sb3_rainbow.experiments.studies import plots
 from sb3_rainbow.experiments.studies.plan import PlannedRun, Study
 from sb3_rainbow.experiments.studies.summaries import (
@@ -20,7 +21,6 @@ from sb3_rainbow.experiments.studies.summaries import (
     interquartile_mean,
     interval_across_seeds,
 )
-from sb3_rainbow.files import write_text
 
 Rows = dict[str, list[dict[str, Any]]]  # Each variant's runs.
 

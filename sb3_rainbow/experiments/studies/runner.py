@@ -12,7 +12,7 @@ import torch as th
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from sb3_rainbow import checks
+from sb3_rainbow.common import checks
 from sb3_rainbow.experiments.players import Player
 from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, write_json
 from sb3_rainbow.experiments.studies.folders import claim
