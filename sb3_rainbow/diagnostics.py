@@ -1,4 +1,4 @@
-"""The numbers that a user needs to diagnose a run. They gather on the device, and cross once per log."""
+"""The numbers that a user needs to diagnose a run. They gather on the device, and cross only when logged."""
 
 from typing import Any
 
@@ -27,8 +27,9 @@ class Diagnostics:
         self.live_returns += rewards
         self.live_returns[dones] = 0
 
-    def note_update(self, loss: th.Tensor, gradient_norm: th.Tensor, rows: int) -> None:
-        self._loss, self._gradient_norm = self._loss + loss.detach(), self._gradient_norm + gradient_norm
+    def note_update(self, loss: th.Tensor, gradient_norm: Any, rows: int) -> None:
+        self._loss += loss.item() if loss.is_cpu else loss.detach()
+        self._gradient_norm += gradient_norm
         self._updates, self._rows = self._updates + 1, self._rows + rows
 
     def take(self, policy: RainbowPolicy, buffer: Any, timesteps: int) -> dict[str, float]:
@@ -39,8 +40,7 @@ class Diagnostics:
         if self._updates:
             tensors |= {"loss": self._loss / self._updates, "grad_norm": self._gradient_norm / self._updates}
             figures["replay_ratio"] = self._rows / max(1, timesteps - self.logged_at)
-        if tensors:
-            figures |= zip(tensors, th.stack(list(tensors.values())).tolist(), strict=True)
+        figures |= {name: float(value) for name, value in tensors.items()}
         require_finite("loss", figures.get("loss", 0))
         if hasattr(buffer, "priority_quantiles") and buffer.size():
             figures["priority_p05"], figures["priority_p95"] = buffer.priority_quantiles([0.05, 0.95]).tolist()

@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -30,7 +31,7 @@ from sb3_rainbow.hyperparameters import NAMES, PACING, Hyperparameters, as_attri
 from sb3_rainbow.lookahead import Lesson, Lookahead
 from sb3_rainbow.networks import Noise
 from sb3_rainbow.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RainbowPolicy
-from sb3_rainbow.policies.exploration import EpsilonGreedy, Greedy, uniform_actions
+from sb3_rainbow.policies.exploration import EpsilonGreedy, uniform_actions
 from sb3_rainbow.saving import archives, buffers, migration
 from sb3_rainbow.schedules import HoldThenDecay, RunPlan
 from sb3_rainbow.targets import Batch, DoubleQ, MaxQ, Networks, batch_of, of_actions
@@ -100,6 +101,7 @@ class RainbowDQN(OffPolicyAlgorithm):
     def train(self, gradient_steps: int, batch_size: int) -> None:
         policy, settings, buffer = self.policy, self.hyperparameters, self.replay_buffer
         period, last = settings.target_update_gradient_steps, self._n_updates + gradient_steps
+        prepare = partial(self._lesson, batch_size)
         policy.set_training_mode(True)
         self._update_learning_rate(policy.optimizer)
         with nullcontext() if self.is_learning else self.sharing_cores():
@@ -107,28 +109,24 @@ class RainbowDQN(OffPolicyAlgorithm):
                 if settings.prioritized:
                     buffer.beta = self.beta
                 most = min(last - first, period - first % period)
-                done = self._lookahead.run_round(
-                    most, batch_size, lambda nets: self._lesson(nets, batch_size), self._update
-                )
+                done = self._lookahead.run_round(most, batch_size, period // 4, prepare, self._update)
                 self._n_updates, self.has_learned = first + len(done), True
                 for lesson, priorities in done if settings.prioritized else ():
                     buffer.update_priorities(lesson.batch.indices, priorities.cpu().numpy() + _PRIORITY_FLOOR)
                 if self._n_updates % period == 0:
                     policy.q_net_target.follow(policy.q_net, settings.tau)
                 if -first % _ADAPT_EVERY < len(done):
-                    batch, targets = done[-1][0]
-                    policy.adapt_head(
-                        Evidence(targets, batch.rewards, batch.discounts, settings.n_steps, self._rewards)
-                    )
+                    self._adapt_head(done[-1][0])
 
     @th.no_grad()
-    def _lesson(self, networks: Networks, batch_size: int) -> Lesson:
-        """Sample a batch, and work out its targets."""
+    def _lesson(self, batch_size: int, networks: Networks) -> Lesson:
+        """Sample transitions, and work out their targets."""
         settings = self.hyperparameters
-        samples = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
+        samples = self.replay_buffer.sample(networks.updates * batch_size, env=self._vec_normalize_env)
         batch = batch_of(samples, self.policy, settings.gamma, settings.use_masking)
         target = settings.target or (DoubleQ() if settings.double else MaxQ())
-        return Lesson(batch._replace(next_inputs=None), target(batch, networks))
+        returns = target(batch, networks)
+        return Lesson(batch._replace(next_inputs=None), returns, networks.head.encode(returns))
 
     def _update(self, lesson: Lesson) -> th.Tensor | None:
         """One gradient step. Returns the transitions' new priorities."""
@@ -137,14 +135,19 @@ class RainbowDQN(OffPolicyAlgorithm):
         loss, losses, outputs = compute(lesson.batch, lesson.targets, Noise() if settings.noisy else None)
         norm = descend(policy.optimizer, loss, settings.max_grad_norm)
         self.diagnostics.note_update(loss, norm, len(losses))
-        return (
-            policy.head.priorities(outputs.detach(), lesson.targets, losses.detach()) if settings.prioritized else None
-        )
+        if not settings.prioritized:
+            return None
+        return policy.head.priorities(outputs.detach(), lesson.targets, losses.detach())
 
     def _loss(self, batch: Batch, targets: Any, noise: Noise | None) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         outputs = of_actions(self.policy.outputs(self.policy.q_net, batch.inputs, noise), batch.actions)
         losses = self.policy.head.loss(outputs, targets)
         return (losses if batch.weights is None else losses * batch.weights).mean(), losses, outputs
+
+    def _adapt_head(self, lesson: Lesson) -> None:
+        batch, n_steps = lesson.batch, self.hyperparameters.n_steps
+        if self.policy.adapt_head(Evidence(lesson.returns, batch.rewards, batch.discounts, n_steps, self._rewards)):
+            self._lookahead.forget()
 
     def _rewards(self) -> np.ndarray:
         rewards, normaliser = self.replay_buffer.rewards[: self.replay_buffer.size()], self._vec_normalize_env
@@ -247,10 +250,11 @@ class RainbowDQN(OffPolicyAlgorithm):
         values = self.policy.rank_actions(batch, deterministic).cpu().numpy()
         if action_masks is not None:
             values = np.where(checked_masks(action_masks, *values.shape), values, -np.inf)
-        choose = (
-            Greedy() if deterministic else settings.exploration or (Greedy() if settings.noisy else EpsilonGreedy())
-        )
-        actions = choose(values, self.exploration_rate) + self.action_space.start
+        if deterministic or (settings.noisy and settings.exploration is None):
+            actions = values.argmax(axis=1)
+        else:
+            actions = (settings.exploration or EpsilonGreedy())(values, self.exploration_rate)
+        actions = actions + self.action_space.start
         return (actions if is_batch else actions.reshape(())), state
 
     def q_values(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
@@ -387,6 +391,8 @@ class RainbowDQN(OffPolicyAlgorithm):
         self.defaulted -= {name for name, value in changes.items() if value is not None}
         if "range" in touched:
             self.policy.set_range(settings.v_min, settings.v_max)
+        if touched & {"range", "returns", "risk"}:
+            self._lookahead.forget()
         if "beta" in touched:
             self.plan.restart_beta(settings, self._n_updates)
         if "epsilon" in touched:

@@ -42,11 +42,15 @@ def batch_of(samples: Any, policy: RainbowPolicy, gamma: float, use_masking: boo
 
 
 class Networks:
-    """Both networks' outputs, in shape (n, actions, outputs per action), under fresh noise at each call."""
+    """Both networks' outputs, in shape (n, actions, outputs per action), under fresh noise at each call.
 
-    def __init__(self, policy: RainbowPolicy, online: QNetwork) -> None:
+    :param updates: how many updates the rows are dealt out to, each with noise of its own
+    """
+
+    def __init__(self, policy: RainbowPolicy, online: QNetwork, updates: int = 1) -> None:
+        self.updates = updates
         self.head, self._policy, self._online = policy.head, policy, online
-        self._noise = Noise() if policy.noisy else None
+        self._noise = Noise(updates) if policy.noisy else None
 
     def online(self, inputs: Any) -> th.Tensor:
         return self._policy.outputs(self._online, inputs, self._noise)

@@ -79,7 +79,7 @@ class ArrayCodec:
         values = values.reshape(count, self.size)
         if self.binary:
             return self._to_bits(values)
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
+        if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
             raise ValueError("An observation holds NaN or infinity: fix the env that gave it.")
         return np.array(values, self.dtype, order="C").view(np.uint8)
 

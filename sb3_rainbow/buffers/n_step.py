@@ -88,6 +88,15 @@ def read_windows(storage: Storage, indices: np.ndarray, n_steps: int) -> Windows
     return out
 
 
+@lean_kernel
+def first_unstorable(rewards: np.ndarray) -> int:
+    """The first env whose reward is no finite float32, or -1."""
+    for env in range(len(rewards)):
+        if not abs(rewards[env]) < 3.4e38:
+            return env
+    return -1
+
+
 @kernel
 def _store(rows: np.ndarray, expected: np.ndarray, out: np.ndarray, changed: np.ndarray) -> None:
     _copy(rows.reshape(-1), out.reshape(-1))

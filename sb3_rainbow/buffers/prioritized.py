@@ -11,12 +11,24 @@ from sb3_rainbow.buffers.n_step import IDLE
 from sb3_rainbow.buffers.sum_tree import SumTree, all_within
 from sb3_rainbow.buffers.uniform import CompactReplayBuffer, resized
 from sb3_rainbow.common import checks
+from sb3_rainbow.common.compiling import lean_kernel
 
 _MIN_PRIORITY = 1e-12  # Keeps every transition reachable, and every weight finite.
 
 
 def _to_numpy(values: Any) -> np.ndarray:
-    return np.ravel(values.detach().cpu().numpy() if isinstance(values, th.Tensor) else values)
+    return np.asarray(values.detach().cpu() if isinstance(values, th.Tensor) else values).ravel()
+
+
+@lean_kernel
+def _to_masses(priorities: np.ndarray, indices: np.ndarray, endings: np.ndarray, alpha: float) -> float:
+    """Turn priorities into sampling masses, in place, and return the largest priority."""
+    largest = 0.0
+    for i in range(len(priorities)):
+        largest = max(largest, priorities[i])
+        # A slot can have been overwritten since it was sampled, by a step that must never be.
+        priorities[i] = 0.0 if endings[indices[i]] == IDLE else max(priorities[i], _MIN_PRIORITY) ** alpha
+    return largest
 
 
 class PrioritizedReplayBuffer(CompactReplayBuffer):
@@ -78,8 +90,7 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
         infos: Sequence[dict[str, Any]],
     ) -> None:
         super().add(obs, next_obs, action, reward, done, infos)
-        first = self._newest_row * self.n_envs
-        self.tree.set(np.arange(first, first + self.n_envs), np.full(self.n_envs, self.max_priority**self.alpha))
+        self.tree.fill(self._newest_row * self.n_envs, self.n_envs, self.max_priority**self._alpha)
         self._added_since_sampling = True
 
     def discard_newest(self, envs: np.ndarray) -> None:
@@ -108,15 +119,13 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
             raise ValueError(f"Got {len(priorities)} priorities for {len(indices)} indices: give one each.")
         if not len(indices):
             return
-        if indices.dtype.kind not in "iu" or not all_within(indices.astype(np.int64), self.stored):
+        if indices.dtype.kind not in "iu" or not all_within(indices := indices.astype(np.int64), self.stored):
             raise IndexError(f"Indices must be integers from 0 to {self.stored - 1}: pass those of a sample.")
         if not all_within(priorities, np.inf):
             wrong = priorities[~(np.isfinite(priorities) & (priorities >= 0))][0]
             raise ValueError(f"Got the priority {wrong}: priorities must be finite and at least 0.")
-        # A slot can have been overwritten since it was sampled, by a step that must never be.
-        is_live = self._endings.ravel()[indices] != IDLE
-        self.tree.set(indices, is_live * np.maximum(priorities, _MIN_PRIORITY) ** self.alpha)
-        self.max_priority = max(self.max_priority, float(priorities.max()))
+        self.max_priority = max(self.max_priority, _to_masses(priorities, indices, self._endings.ravel(), self._alpha))
+        self.tree.set(indices, priorities)
         self._rounds_of_grace = None
 
     def priority_quantiles(self, quantiles: Sequence[float]) -> np.ndarray:

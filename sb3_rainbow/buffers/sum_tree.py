@@ -39,6 +39,11 @@ def _set(nodes: np.ndarray, starts: np.ndarray, positions: np.ndarray, values: n
 
 
 @kernel
+def _fill(nodes: np.ndarray, starts: np.ndarray, first: int, count: int, value: float) -> None:
+    _set(nodes, starts, np.arange(first, first + count), np.full(count, value))
+
+
+@kernel
 def _find(nodes: np.ndarray, starts: np.ndarray, masses: np.ndarray, positions: np.ndarray) -> None:
     before = np.zeros(_FANOUT)  # The mass before each child.
     # Level by level over the whole batch, so that the cache misses of different draws overlap.
@@ -85,6 +90,12 @@ class SumTree:
         if not all_within(values, np.inf):
             raise ValueError("Values must be finite and at least 0.")
         _set(self._nodes, self._starts, positions, values)
+
+    def fill(self, first: int, count: int, value: float) -> None:
+        """Give one value to ``count`` indices in a row."""
+        if not (0 <= first <= first + count <= self.capacity and 0 <= value < np.inf):
+            raise ValueError(f"Cannot give {value} to {count} indices from {first}.")
+        _fill(self._nodes, self._starts, first, count, value)
 
     def find(self, fractions: np.ndarray) -> np.ndarray:
         """The indices that lie at these fractions, from 0 to 1, of the running total."""

@@ -14,7 +14,16 @@ from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_rainbow.buffers.codecs import codec_for
-from sb3_rainbow.buffers.n_step import CONTINUES, CUT, IDLE, TERMINAL, Storage, read_windows, store_rows
+from sb3_rainbow.buffers.n_step import (
+    CONTINUES,
+    CUT,
+    IDLE,
+    TERMINAL,
+    Storage,
+    first_unstorable,
+    read_windows,
+    store_rows,
+)
 from sb3_rainbow.common import checks
 from sb3_rainbow.common.files import FORMAT_VERSION, check_format_version
 
@@ -140,22 +149,20 @@ class CompactReplayBuffer(ReplayBuffer):
     ) -> None:
         """Store one step of every env. Where ``done``, ``next_obs`` is the episode's final observation."""
         rows, next_rows = self.codec.encode(obs, self.n_envs), self.codec.encode(next_obs, self.n_envs)
-        action = np.reshape(action, (self.n_envs, self.action_dim))
-        with np.errstate(over="ignore"):
-            reward = np.asarray(reward, np.float32).reshape(self.n_envs)
-        if not np.isfinite(reward).all():
-            env = int(np.isfinite(reward).argmin())
+        action = np.asarray(action).reshape(self.n_envs, self.action_dim)
+        reward = np.asarray(reward, np.float64).reshape(self.n_envs)
+        if (env := first_unstorable(reward)) >= 0:
             raise ValueError(f"Env {env} gave the reward {reward[env]}: rewards must be finite, never NaN.")
-        endings = (np.reshape(done, self.n_envs) != 0).astype(np.uint8)
+        endings = np.array(done, bool).reshape(self.n_envs).view(np.uint8)
         if self.handle_timeout_termination:
-            ended = np.flatnonzero(endings).tolist()
-            endings[[env for env in ended if infos[env].get("TimeLimit.truncated")]] = CUT
+            for env in endings.nonzero()[0].tolist():
+                if infos[env].get("TimeLimit.truncated"):
+                    endings[env] = CUT
 
         changed = store_rows(rows, self._newest_next, self.observations[self.pos])
-        if self.stored and changed.any():
+        if np.count_nonzero(changed) and self.stored:
             self._keep_next_observations(changed)
-        if self.full:
-            spares = self._spare_of[self.pos]
+        if self.full and np.count_nonzero(spares := self._spare_of[self.pos]):
             self._free_spares = np.concatenate([spares[spares > 0], self._free_spares])
         self._spare_of[self.pos] = 0
         if self._forbidden is not None:

@@ -51,6 +51,9 @@ class GymnasiumVecEnv(VecEnv):
             raise TypeError(f"Expected a Gymnasium VectorEnv, such as gym.make_vec gives, but got {env!r}.")
         self.env = env
         self._mode, self._lazy_infos = autoreset_mode_of(env), lazy_infos
+        # Resetting some games makes a second batch of observations. An env that can change its mode is spared that.
+        self._switches_mode = env is env.unwrapped and "autoreset_mode" in vars(env) and "partial_reset" in env.metadata
+        self._mode = AutoresetMode.SAME_STEP if self._switches_mode else self._mode
         self._adds_statistics = not _keeps_statistics(env)
         self.has_idle_steps = self._mode is AutoresetMode.NEXT_STEP and not honours_reset_mask(env)
         if self.has_idle_steps and not allow_idle_steps:
@@ -84,7 +87,7 @@ class GymnasiumVecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, terminated, truncated, info = self.env.step(self._actions)
+        observations, rewards, terminated, truncated, info = self._step()
         dones = np.logical_or(terminated, truncated)
         timed_out = np.logical_and(truncated, np.logical_not(terminated))
         self.idle, self._will_idle = self._will_idle, dones & self.has_idle_steps
@@ -95,6 +98,16 @@ class GymnasiumVecEnv(VecEnv):
         if dones.any():
             observations = self._finish_episodes(observations, info, infos, dones, timed_out)
         return self._owned(observations), rewards, dones, infos if self._lazy_infos else infos.data
+
+    def _step(self) -> tuple[Any, ...]:
+        env: Any = self.env
+        if not self._switches_mode:
+            return env.step(self._actions)
+        own_mode, env.autoreset_mode = env.autoreset_mode, self._mode
+        try:
+            return env.step(self._actions)
+        finally:
+            env.autoreset_mode = own_mode
 
     def _owned(self, observations: Any) -> Any:
         # SB3 holds on to observations, and some envs write the next ones into the same array.

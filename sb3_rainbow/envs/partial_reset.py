@@ -83,6 +83,10 @@ _MASKED_RESETS: dict[type, Callable[[Any, np.ndarray], tuple[Any, dict[str, Any]
 }
 
 
+def _ignoring_arguments(call: Callable[[], Any], *_: Any, **__: Any) -> Any:
+    return call()
+
+
 def reset_games(env: VectorEnv, mask: np.ndarray) -> tuple[Any, dict[str, Any]]:
     """Reset the masked games through every wrapper, standing in for the layers that get a mask wrong."""
     if mask.all():
@@ -91,6 +95,6 @@ def reset_games(env: VectorEnv, mask: np.ndarray) -> tuple[Any, dict[str, Any]]:
         for layer in vector_layers(env):
             for kind, masked_reset in _MASKED_RESETS.items():
                 if isinstance(layer, kind):
-                    layer.reset = lambda *_, reset=partial(masked_reset, layer, mask), **__: reset()
+                    layer.reset = partial(_ignoring_arguments, partial(masked_reset, layer, mask))
                     replacements.callback(delattr, layer, "reset")
         return env.reset(options={"reset_mask": mask})

@@ -6,7 +6,7 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_rainbow.envs import Task, innermost, normalising, task_of
+from sb3_rainbow.envs import Task, innermost, names_its_outcomes, normalising, task_of
 from sb3_rainbow.envs.making import as_vec_env
 
 _MAX_COMPILED_BATCH, _MAX_PYTHON_BATCH = 1024, 32
@@ -33,6 +33,13 @@ def require_matching_spaces(player: Any, env: VecEnv) -> None:
             f"The model's observations are {observations}, but the env's are {env.observation_space}: "
             "pass an env with the arguments and wrappers that it trained under."
         )
+
+
+def can_be_forked(player: Any, env: VecEnv) -> bool:
+    """Whether both are known to hold nothing but memory: RainbowDQN on a CPU, and a bare compiled env."""
+    games = vars(env).get("env")
+    is_bare = games is not None and games is innermost(env) and names_its_outcomes(games) and not games.render_mode
+    return is_bare and hasattr(player, "sharing_cores") and player.device.type == "cpu"
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """Seeded evaluation in which every game counts exactly once, however long it runs."""
 
 import copy
+import os
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -11,12 +13,14 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from tqdm.auto import tqdm
 
 from sb3_rainbow.common import checks, generators
+from sb3_rainbow.common.threads import in_two_processes
 from sb3_rainbow.envs import Task
 from sb3_rainbow.envs.masks import MaskReader
-from sb3_rainbow.evaluation.arena import arena, is_solver
+from sb3_rainbow.evaluation.arena import arena, can_be_forked, is_solver
 from sb3_rainbow.evaluation.scores import Evaluation, Games
 
 DEFAULT_MAX_STEPS = 20_000
+_MIN_GAMES_TO_FORK = 32
 
 
 def evaluate(
@@ -37,22 +41,18 @@ def evaluate(
     """
     n_games, seed = checks.whole_number("n_games", n_games, 1), checks.whole_number("seed", seed, 0)
     max_steps = checks.whole_number("max_steps", max_steps, 1)
-    modes = [True] if is_solver(model) else [True, False]
     with (
         generators.restored(seed),
         arena(model, env, n_games) as games,
         getattr(model, "sharing_cores", nullcontext)(),
-        tqdm(total=n_games * len(modes), unit="game", disable=not progress_bar, leave=False) as bar,
+        tqdm(total=n_games * (1 if is_solver(model) else 2), unit="game", disable=not progress_bar, leave=False) as bar,
     ):
-        results = []
-        for deterministic in modes:
-            generators.seed_all(seed)
-            referee = _Referee(model, games, max_steps, deterministic, bar)
-            starts = range(0, n_games, games.num_envs)
-            rounds = [referee.play(seed + first, min(games.num_envs, n_games - first)) for first in starts]
-            scores, lengths, endings = (np.concatenate(part) for part in zip(*rounds, strict=True))
-            results.append(Games(scores, lengths, endings.astype(str), is_scored_game=bool(referee.outcomes)))
-    return Evaluation(seed, results[0], results[-1])
+        off, on = (partial(_Referee(model, games, max_steps, mode, bar).play, n_games, seed) for mode in (True, False))
+        if is_solver(model):
+            return Evaluation(seed, *[off()] * 2)
+        if n_games >= _MIN_GAMES_TO_FORK and can_be_forked(model, games):
+            return Evaluation(seed, *in_two_processes(off, on))
+        return Evaluation(seed, off(), on())
 
 
 class _Referee:
@@ -64,10 +64,18 @@ class _Referee:
             deterministic,
             bar,
         )
+        self._process = os.getpid()  # A child leaves the bar alone.
         self.outcomes: list[str] | None = env.get_attr("metadata", 0)[0].get("outcomes")
         self._mask_reader = MaskReader(env) if getattr(model, "use_masking", False) else None
 
-    def play(self, seed: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def play(self, n_games: int, seed: int) -> Games:
+        generators.seed_all(seed)
+        size = self._env.num_envs
+        rounds = [self._play_round(seed + first, min(size, n_games - first)) for first in range(0, n_games, size)]
+        scores, lengths, endings = (np.concatenate(part) for part in zip(*rounds, strict=True))
+        return Games(scores, lengths, endings.astype(str), is_scored_game=bool(self.outcomes))
+
+    def _play_round(self, seed: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The scores, lengths and endings of the first episode of each of the first ``count`` envs."""
         env, normaliser = self._env, unwrap_vec_normalize(self._env)
         scores, lengths, endings = np.zeros(count), np.zeros(count, np.int64), np.full(count, "", object)
@@ -100,7 +108,7 @@ class _Referee:
                 finished.append(game)
             if finished:
                 playing = np.setdiff1d(playing, finished)
-            if finished or step % 100 == 0:
+            if (finished or step % 100 == 0) and os.getpid() == self._process:
                 self._bar.set_postfix_str(f"step {step:,}", refresh=False)
                 self._bar.update(len(finished))
         return scores, lengths, endings

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -33,7 +33,7 @@ class Head(nn.Module, ABC):
     """A subclass sets ``outputs_per_action``, and writes :meth:`distribution` and :meth:`loss`.
 
     Its constructor gets ``n_atoms``, ``v_min`` and ``v_max`` if it names them, and ``head_kwargs``. Its parameters are
-    trained and its buffers saved. :meth:`distribution` and :meth:`mean` may run beside a gradient step.
+    trained and its buffers saved. :meth:`distribution`, :meth:`mean` and :meth:`encode` may run beside a gradient step.
     """
 
     outputs_per_action: int
@@ -42,15 +42,22 @@ class Head(nn.Module, ABC):
     def distribution(self, outputs: th.Tensor) -> Returns:
         """What outputs of shape (..., outputs_per_action) stand for."""
 
+    def encode(self, returns: Returns) -> Any:
+        """The targets that :meth:`loss` gets, with a row for each transition. Work done here is shared and overlapped.
+
+        :param returns: they may have any number of points
+        """
+        return returns
+
     @abstractmethod
-    def loss(self, outputs: th.Tensor, targets: Returns) -> th.Tensor:
-        """Each transition's loss, from the taken action's outputs. The targets may have any number of points."""
+    def loss(self, outputs: th.Tensor, targets: Any) -> th.Tensor:
+        """Each transition's loss, from the taken action's outputs."""
 
     def mean(self, outputs: th.Tensor) -> th.Tensor:
         """The Q-values."""
         return self.distribution(outputs).mean()
 
-    def priorities(self, outputs: th.Tensor, targets: Returns, losses: th.Tensor) -> th.Tensor:
+    def priorities(self, outputs: th.Tensor, targets: Any, losses: th.Tensor) -> th.Tensor:
         """Each transition's priority, which is at least 0."""
         return losses.clamp(min=0)
 

@@ -25,8 +25,11 @@ class ScalarHead(Head):
     def mean(self, outputs: th.Tensor) -> th.Tensor:
         return outputs.squeeze(-1)
 
-    def loss(self, outputs: th.Tensor, targets: Returns) -> th.Tensor:
-        return F.huber_loss(self.mean(outputs), targets.mean(), "none", self.huber_delta)
+    def encode(self, returns: Returns) -> th.Tensor:
+        return returns.mean()
 
-    def priorities(self, outputs: th.Tensor, targets: Returns, losses: th.Tensor) -> th.Tensor:
-        return (self.mean(outputs) - targets.mean()).abs()
+    def loss(self, outputs: th.Tensor, targets: th.Tensor) -> th.Tensor:
+        return F.huber_loss(self.mean(outputs), targets, "none", self.huber_delta)
+
+    def priorities(self, outputs: th.Tensor, targets: th.Tensor, losses: th.Tensor) -> th.Tensor:
+        return (self.mean(outputs) - targets).abs()

@@ -40,10 +40,14 @@ class SupportHead(Head):
     def mean(self, outputs: th.Tensor) -> th.Tensor:
         return outputs.softmax(dim=-1) @ self.support
 
-    def loss(self, outputs: th.Tensor, targets: Returns) -> th.Tensor:
+    def encode(self, returns: Returns) -> tuple[th.Tensor, th.Tensor]:
+        wanted = self.histogram(returns)
+        return wanted, th.linalg.vecdot(wanted, wanted.clamp(min=1e-30).log_())
+
+    def loss(self, outputs: th.Tensor, targets: tuple[th.Tensor, th.Tensor]) -> th.Tensor:
         """KL(target || prediction), which is also Rainbow's priority."""
-        wanted = self.histogram(targets)
-        return th.linalg.vecdot(wanted, wanted.clamp(min=1e-30).log_() - outputs.log_softmax(dim=1))
+        wanted, negative_entropy = targets
+        return negative_entropy - th.linalg.vecdot(wanted, outputs.log_softmax(dim=1))
 
     def initial_bias(self) -> th.Tensor:
         """Expect returns near 0, not the middle of the support."""

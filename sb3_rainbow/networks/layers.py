@@ -13,7 +13,7 @@ class Linear(nn.Linear):
     """A plain layer that can stand wherever a noisy one can."""
 
     def weights(self, noise: Noise | None) -> tuple[th.Tensor, th.Tensor]:
-        """The weight and bias for a whole batch."""
+        """The weight and bias for a whole batch, or a stack of them if the noise has several groups."""
         return self.weight, self.bias
 
     def forward(self, input: th.Tensor, noise: Noise | None = None) -> th.Tensor:
@@ -41,21 +41,25 @@ class NoisyLinear(Linear):
             nn.init.uniform_(mean, -bound, bound)
             nn.init.constant_(sigma, self.initial_sigma * bound)
 
-    def _factors(self, noise: Noise, rows: int) -> tuple[th.Tensor, ...]:
-        draws = noise.draw(rows, self.in_features + self.out_features, self.weight.device)
-        return draws.split_with_sizes((self.in_features, self.out_features), dim=1)
+    def _factors(self, noise: Noise, rows: int, device: th.device) -> tuple[th.Tensor, ...]:
+        sizes = self.in_features, self.out_features
+        return noise.draw(rows, sum(sizes), device).split_with_sizes(sizes, 1)
 
     def weights(self, noise: Noise | None) -> tuple[th.Tensor, th.Tensor]:
+        weight = self.weight
         if noise is None:
-            return self.weight, self.bias
-        noise_in, noise_out = self._factors(noise, 1)
-        weight = th.addcmul(self.weight, self.weight_sigma, noise_out.T * noise_in)
-        return weight, th.addcmul(self.bias, self.bias_sigma, noise_out[0])
+            return weight, self.bias
+        noise_in, noise_out = self._factors(noise, noise.groups or 1, weight.device)
+        if noise.groups == 1:
+            spread, noise_out = noise_out.T * noise_in, noise_out[0]
+        else:
+            spread = noise_out[:, :, None] * noise_in[:, None]
+        return th.addcmul(weight, self.weight_sigma, spread), th.addcmul(self.bias, self.bias_sigma, noise_out)
 
     def forward(self, input: th.Tensor, noise: Noise | None = None) -> th.Tensor:
-        if noise is None or not noise.per_row:
+        if noise is None or noise.groups:
             return linear(input, *self.weights(noise))
         # The noise factorises, so each row can have its own without its own weight matrix.
-        noise_in, noise_out = self._factors(noise, input.shape[0])
+        noise_in, noise_out = self._factors(noise, input.shape[0], input.device)
         spread = linear(input * noise_in, self.weight_sigma, self.bias_sigma)
         return linear(input, self.weight, self.bias).addcmul_(spread, noise_out)

@@ -3,7 +3,7 @@
 import numpy as np
 import torch as th
 
-from sb3_rainbow.common.compiling import lean_kernel
+from sb3_rainbow.common.compiling import kernel
 
 _LEVELS = 4096
 
@@ -15,9 +15,9 @@ def _signed_root(values: th.Tensor) -> th.Tensor:
 _QUANTILES = _signed_root(th.special.ndtri((th.arange(_LEVELS) + 0.5) / _LEVELS)).float().numpy()
 
 
-@lean_kernel
-def _fill(seed: int, quantiles: np.ndarray, out: np.ndarray) -> None:
-    state = np.uint64(seed)
+@kernel
+def _draw(seed: int, quantiles: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    state, out = np.uint64(seed), np.empty(((rows * columns + 3) // 4, 4), np.float32)
     for group in range(len(out)):
         state += np.uint64(0x9E3779B97F4A7C15)  # SplitMix64; each draw gives four indices.
         bits = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -25,6 +25,7 @@ def _fill(seed: int, quantiles: np.ndarray, out: np.ndarray) -> None:
         bits ^= bits >> np.uint64(31)
         for i in range(4):
             out[group, i] = quantiles[(bits >> np.uint64(16 * i)) & np.uint64(_LEVELS - 1)]
+    return out.reshape(-1)[: rows * columns].reshape(rows, columns)
 
 
 class Noise:
@@ -32,11 +33,11 @@ class Noise:
 
     It takes its seed from torch's generator when it is made, so another thread can use it and the run still repeats.
 
-    :param per_row: give each row of a batch its own draw; otherwise a batch shares one
+    :param groups: how many draws a batch gets, with row ``i`` in group ``i % groups``; None for one in each row
     """
 
-    def __init__(self, per_row: bool = False) -> None:
-        self.per_row = per_row
+    def __init__(self, groups: int | None = 1) -> None:
+        self.groups = groups
         self._seed = int(th.randint(2**62, ()))
 
     def draw(self, rows: int, columns: int, device: th.device) -> th.Tensor:
@@ -44,7 +45,5 @@ class Noise:
         if device.type != "cpu":
             return _signed_root(th.randn(rows, columns, device=device))
         # On a CPU, th.randn for 2048 games takes longer than the layers do. A table of quantiles does not.
-        out = np.empty((-(-rows * columns // 4), 4), np.float32)
         self._seed += 1
-        _fill(self._seed, _QUANTILES, out)
-        return th.from_numpy(out.reshape(-1)[: rows * columns].reshape(rows, columns))
+        return th.from_numpy(_draw(self._seed, _QUANTILES, rows, columns))

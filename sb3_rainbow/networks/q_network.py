@@ -14,6 +14,10 @@ from sb3_rainbow.networks.products import linear
 _MODELESS = {nn.ModuleList, nn.Sequential, nn.Flatten, nn.Linear, nn.Conv2d, nn.LayerNorm, nn.ReLU, NatureCNN}
 
 
+def _is_few(rows: th.Tensor) -> bool:
+    return not (th.compiler.is_compiling() or th.jit.is_tracing()) and len(rows) < 32  # A record serves any number.
+
+
 class QNetwork(nn.Module):
     """The body (a features extractor), hidden layers, then ``outputs_per_action`` numbers for each action.
 
@@ -21,6 +25,8 @@ class QNetwork(nn.Module):
         as in Rainbow.
     :param layer_norm: normalise the first hidden layer, which keeps inputs of any scale workable
     """
+
+    mixture: th.Tensor
 
     def __init__(
         self,
@@ -35,7 +41,7 @@ class QNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.features_extractor = features_extractor
-        self.dueling, self.is_noisy = dueling, noisy_sigma is not None
+        self.dueling = dueling
         self.n_actions, self.outputs_per_action = n_actions, outputs_per_action
         self.layers = nn.ModuleList()
         sizes = [features_extractor.features_dim, *net_arch, (n_actions + dueling) * outputs_per_action]
@@ -49,6 +55,8 @@ class QNetwork(nn.Module):
                 if layer_norm and depth == 0:
                     self.layers.append(nn.LayerNorm(shape[1]))
                 self.layers.append(nn.ReLU(inplace=True) if activation_fn is nn.ReLU else activation_fn())
+        mixture = th.cat([th.ones(n_actions, 1), th.eye(n_actions) - 1 / n_actions], dim=1)
+        self.register_buffer("mixture", mixture, persistent=False)
 
     @property
     def output_layer(self) -> Any:
@@ -81,19 +89,16 @@ class QNetwork(nn.Module):
         *layers, last = self.layers
         for layer in layers:
             hidden = layer(hidden, noise) if isinstance(layer, Linear) else layer(hidden)
+        shape = -1, self.n_actions, self.outputs_per_action
         if not self.dueling:
-            return last(hidden, noise).view(-1, self.n_actions, self.outputs_per_action)
-        if noise is not None and noise.per_row and self.is_noisy:
-            return combine_streams(last(hidden, noise).view(-1, self.n_actions + 1, self.outputs_per_action))
-        # The streams combine linearly, so a batch that shares its weights combines those, once, and not every row.
-        weight, bias = (
-            combine_streams(each.view(1, self.n_actions + 1, -1)) for each in self.output_layer.weights(noise)
-        )
-        outputs = linear(hidden, weight.view(-1, hidden.shape[1]), bias.view(-1))
-        return outputs.view(-1, self.n_actions, self.outputs_per_action)
+            return last(hidden, noise).view(shape)
+        if (noise is not None and noise.groups is None) or _is_few(hidden):
+            return self.combine_streams(last(hidden, noise)).view(shape)
+        # The streams combine linearly, so rows that share their weights combine those, once.
+        weight, bias = self.output_layer.weights(noise)
+        weight = self.combine_streams(weight.flatten(-2)).unflatten(-1, (-1, hidden.shape[1]))
+        return linear(hidden, weight, self.combine_streams(bias)).view(shape)
 
-
-def combine_streams(streams: th.Tensor) -> th.Tensor:
-    """V + A - mean(A), where the first stream along dimension 1 is the value V and the rest are advantages A."""
-    value, advantages = streams.split_with_sizes((1, streams.shape[1] - 1), dim=1)
-    return advantages + th.sub(value, advantages.sum(dim=1, keepdim=True), alpha=1 / advantages.shape[1])
+    def combine_streams(self, streams: th.Tensor) -> th.Tensor:
+        """V + A - mean(A). The last dimension holds the stream of the value V, and then those of the advantages A."""
+        return (self.mixture @ streams.unflatten(-1, (self.n_actions + 1, -1))).flatten(-2)

@@ -87,6 +87,7 @@ class RainbowPolicy(BasePolicy):
         self.add_initial_bias()
         self.q_net_target = self.frozen_copy()
         self._size = sum(parameter.numel() for parameter in self.q_net.parameters())
+        self._has_convolutions = any(isinstance(module, nn.Conv2d) for module in self.q_net.modules())
         self._has_modes = not self.q_net.ignores_mode()
         trained = [*self.q_net.parameters(), *self.head.parameters()]
         self.optimizer = make_optimizer(optimizer_class, trained, float(lr_schedule(1)), self.optimizer_kwargs)
@@ -134,8 +135,9 @@ class RainbowPolicy(BasePolicy):
         bias = self.q_net.output_layer.bias
         bias.view(-1, self.head.outputs_per_action).add_(self.head.initial_bias().to(bias.device))
 
-    def adapt_head(self, evidence: Evidence) -> None:
-        self._after_rewriting(self.head.adapt(evidence, self._output_layers()))
+    def adapt_head(self, evidence: Evidence) -> bool:
+        """Returns whether the outputs' meaning has changed."""
+        return self._after_rewriting(self.head.adapt(evidence, self._output_layers()))
 
     def set_range(self, v_min: float | None, v_max: float | None) -> None:
         self._after_rewriting(self.head.set_range(v_min, v_max, self._output_layers()))
@@ -143,9 +145,10 @@ class RainbowPolicy(BasePolicy):
     def _output_layers(self) -> list[nn.Module]:
         return [self.q_net.output_layer, self.q_net_target.output_layer]
 
-    def _after_rewriting(self, was_rewritten: bool) -> None:
+    def _after_rewriting(self, was_rewritten: bool) -> bool:
         if was_rewritten:  # Adam's running averages belong to the old outputs, and would hold the new ones back.
             forget_optimizer_state(self.optimizer, self.q_net.output_layer.parameters())
+        return was_rewritten
 
     def prepare(self, obs: PyTorchObs) -> Any:
         """The networks' input. It has no parameters, so both networks can share one result."""
@@ -167,7 +170,7 @@ class RainbowPolicy(BasePolicy):
         """:meth:`preferences` for observations, on the mean weights or with each row's own noise."""
 
         def rank(part: PyTorchObs, noise: Noise | None) -> th.Tensor:
-            with th.no_grad():
+            with th.inference_mode():
                 return self.preferences(self.outputs(self.q_net, self.prepare(part), noise))
 
         rows, noise = len(obs if isinstance(obs, th.Tensor) else tree_leaves(obs)[0]), self._acting_noise(deterministic)
@@ -178,7 +181,7 @@ class RainbowPolicy(BasePolicy):
         return th.cat(side_by_side(lambda: rank(first, noise), lambda: rank(second, second_noise)))
 
     def _acting_noise(self, deterministic: bool) -> Noise | None:
-        return Noise(per_row=True) if self.noisy and not deterministic else None
+        return Noise(groups=None) if self.noisy and not deterministic else None
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         return self.rank_actions(observation, deterministic).argmax(dim=1) + int(self.action_space.start)
@@ -188,7 +191,7 @@ class RainbowPolicy(BasePolicy):
         return rows * self._size >= _SHARED_WORK and self.device.type == "cpu"
 
     def has_large_operations(self, rows: int) -> bool:
-        return rows * self._size >= _LARGE_WORK or any(isinstance(each, nn.Conv2d) for each in self.q_net.modules())
+        return rows * self._size >= _LARGE_WORK or self._has_convolutions
 
     def accepts(self, observation_space: spaces.Space) -> bool:
         """Whether it can play an env with these observations."""
@@ -199,7 +202,7 @@ class RainbowPolicy(BasePolicy):
 
     @property
     def device(self) -> th.device:
-        return self.q_net.output_layer.weight.device
+        return self.q_net.mixture.device  # SB3 would search the parameters at every step.
 
     def set_training_mode(self, mode: bool) -> None:
         if self._has_modes:

@@ -37,10 +37,12 @@ class Inputs:
         is_batch = values.shape != shape
         if is_batch and values.shape[1:] != shape:
             raise ValueError(f"Got an observation of shape {values.shape}, but expected {shape} or a batch of those.")
-        values = np.require(values if is_batch else values[None], requirements=["C", "W"])
+        values = values if is_batch else values[None]
+        if not values.flags.carray or values.dtype == np.float64:  # torch wants it writable, and MPS has no float64.
+            values = np.array(values, np.float32 if values.dtype == np.float64 else None, order="C")
         if self._codec.binary and device.type != "cpu":  # A batch of boards is megabytes, so it travels packed.
             return self._codec.to_torch(self._codec.encode(values, len(values)), device), is_batch
-        return th.as_tensor(values, dtype=th.float32 if values.dtype == float else None, device=device), is_batch
+        return th.from_numpy(values).to(device), is_batch
 
     def encoded(self, batch: Any) -> Any:
         """Floats: one-hot for discrete values, and from 0 to 1 for images."""

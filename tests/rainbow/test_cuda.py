@@ -44,13 +44,13 @@ def test_graph_replays_give_the_eager_result(distributional):
 
 def test_graph_replays_draw_fresh_noise():
     model = tiny_model(snakes(), "SnakePolicy", device="cuda", cuda_graph=True, learning_rate=0).learn(400)
-    lesson = model._lesson(Networks(model.policy, model.policy.q_net), 16)
+    lesson = model._lesson(16, Networks(model.policy, model.policy.q_net))
     assert not th.equal(model._update(lesson), model._update(lesson))
 
 
 def test_an_update_never_waits_for_the_card():
     model = tiny_model(snakes(), "SnakePolicy", device="cuda").learn(200)
-    lesson = model._lesson(Networks(model.policy, model.policy.q_net), 16)
+    lesson = model._lesson(16, Networks(model.policy, model.policy.q_net))
     th.cuda.set_sync_debug_mode("warn")
     try:
         with warnings.catch_warnings(record=True) as waits:

@@ -99,12 +99,12 @@ def test_each_game_explores_on_its_own(noise):
 def test_updates_draw_fresh_independent_noise(monkeypatch):
     model, draws, draw = tiny_model().learn(40), [], Noise.draw
     monkeypatch.setattr(Noise, "draw", lambda *args: draws.append(draw(*args)) or draws[-1])
-    model.train(gradient_steps=2, batch_size=8)
-    assert len({each.numpy().tobytes() for each in draws}) == 2 * 3 * 2  # Updates, forward passes, layers.
+    model.train(gradient_steps=8, batch_size=7)
+    assert len({row.numpy().tobytes() for each in draws for row in each}) == 8 * 3 * 2  # Updates, passes, layers.
 
 
 def lesson_of(model, size):
-    return model._lesson(Networks(model.policy, model.policy.q_net), size)
+    return model._lesson(size, Networks(model.policy, model.policy.q_net))
 
 
 @pytest.mark.parametrize("distributional", [True, False])

@@ -52,7 +52,8 @@ def test_empty_support_is_refused(ends):
 
 
 def test_loss_is_finite_on_extreme_logits():
-    losses = CategoricalHead(2).loss(th.tensor([[0.0, -200.0]] * 2), Returns(th.tensor([[1.0], [-1.0]]), th.ones(2, 1)))
+    head = CategoricalHead(2)
+    losses = head.loss(th.tensor([[0.0, -200.0]] * 2), head.encode(Returns(th.tensor([[1.0], [-1.0]]), th.ones(2, 1))))
     assert losses.tolist() == pytest.approx([200, 0])
 
 

@@ -8,15 +8,14 @@ from toy_envs import snakes, tiny_model
 
 from sb3_rainbow.common.descent import descend
 from sb3_rainbow.networks import Noise, NoisyLinear, products
-from sb3_rainbow.networks.q_network import combine_streams
 from sb3_rainbow.targets import Networks
 
 CPU = th.device("cpu")
 
 
-def seeded_noise(per_row=False):
+def seeded_noise(groups=1):
     th.manual_seed(1)
-    return Noise(per_row)
+    return Noise(groups)
 
 
 def test_noise_is_the_signed_root_of_independent_normals():
@@ -26,37 +25,37 @@ def test_noise_is_the_signed_root_of_independent_normals():
     assert abs(np.corrcoef(np.hstack([draws[:-1], draws[1:]]).T) - np.eye(14)).max() < 0.06
 
 
-@pytest.mark.parametrize("per_row", [False, True])
-def test_noisy_layer_equals_explicit_weight_matrices(per_row):
+@pytest.mark.parametrize("groups", [1, 2, None])
+def test_noisy_layer_equals_explicit_weight_matrices(groups):
     layer, inputs = NoisyLinear(5, 3), th.randn(4, 5)
     th.nn.init.uniform_(layer.weight_sigma), th.nn.init.uniform_(layer.bias_sigma)
-    draws = seeded_noise().draw(4 if per_row else 1, 8, CPU).expand(4, 8)
+    draws = seeded_noise().draw(groups or 4, 8, CPU).repeat(4 // (groups or 4), 1)
     expected = [
         (layer.weight + layer.weight_sigma * th.outer(draw[5:], draw[:5])) @ row
         + layer.bias
         + layer.bias_sigma * draw[5:]
         for row, draw in zip(inputs, draws, strict=True)
     ]
-    th.testing.assert_close(layer.eval()(inputs, seeded_noise(per_row)), th.stack(expected))
+    th.testing.assert_close(layer.eval()(inputs, seeded_noise(groups)), th.stack(expected))
 
 
 def test_dueling_centres_the_advantages_on_the_value():
-    assert combine_streams(th.tensor([[[10.0], [1.0], [5.0]]])).flatten().tolist() == [8, 12]
+    assert tiny_model().policy.q_net.combine_streams(th.tensor([10.0, 1.0, 5.0])).tolist() == [8, 12]
 
 
-@pytest.mark.parametrize("is_noisy", [False, True])
+@pytest.mark.parametrize("groups", [0, 1, 3, None])
 @pytest.mark.parametrize("switches", [{}, {"noisy": False}, {"distributional": False}])
-def test_dueling_on_the_weights_gives_the_outputs_and_gradients_of_dueling_on_each_row(is_noisy, switches):
-    network, inputs = tiny_model(**switches).policy.q_net, th.randn(30, 4)
+def test_dueling_on_the_weights_gives_the_outputs_and_gradients_of_dueling_on_each_row(groups, switches):
+    network, inputs = tiny_model(**switches).policy.q_net, th.randn(60, 4)
 
     def outputs_and_gradients(outputs):
         return outputs, th.autograd.grad(outputs.sin().mean(), list(network.parameters()), allow_unused=True)
 
-    ours = network(inputs, seeded_noise() if is_noisy else None)
-    hidden, noise = inputs, seeded_noise() if is_noisy else None
+    ours = network(inputs, None if groups == 0 else seeded_noise(groups))
+    hidden, noise = inputs, None if groups == 0 else seeded_noise(groups)
     for layer in network.layers:
         hidden = layer(hidden, noise) if isinstance(layer, th.nn.Linear) else layer(hidden)
-    value, advantages = hidden.view(30, 3, -1).split([1, 2], dim=1)
+    value, advantages = hidden.view(60, 3, -1).split([1, 2], dim=1)
     expected = value + advantages - advantages.mean(dim=1, keepdim=True)
     th.testing.assert_close(outputs_and_gradients(ours), outputs_and_gradients(expected))
 
@@ -84,18 +83,24 @@ def test_acting_and_updating_stay_on_the_device(policy, head):
     model.learn(24).policy.to(meta)
     model.replay_buffer.device = meta
     model.policy.optimizer = th.optim.Adam(model.policy.q_net.parameters())
-    assert model._update(model._lesson(Networks(model.policy, model.policy.q_net), 16)).device == meta
+    assert model._update(model._lesson(16, Networks(model.policy, model.policy.q_net))).device == meta
     assert model.policy._predict(model.policy.obs_to_tensor(model._last_obs)[0], deterministic=False).device == meta
 
 
 @pytest.mark.parametrize("max_norm", [0.01, 100.0])
-def test_descending_is_torchs_clipped_step(max_norm):
+@pytest.mark.parametrize(
+    "options",
+    [{"fused": True}, {"fused": True, "weight_decay": 0.1, "betas": (0.5, 0.6)}, {"amsgrad": True, "fused": True}, {}],
+)
+def test_descending_is_torchs_clipped_step(max_norm, options):
     ours, inputs = th.nn.Linear(3, 2), th.randn(5, 3)
     theirs = copy.deepcopy(ours)
-    for _ in range(2):
-        norm = descend(th.optim.SGD(ours.parameters(), 0.1), ours(inputs).square().mean(), max_norm)
+    optimizers = [th.optim.Adam(each.parameters(), 0.1, eps=0.01, **options) for each in (ours, theirs)]
+    for _ in range(4):
+        norm = descend(optimizers[0], ours(inputs).square().mean(), max_norm)
         theirs.zero_grad()
         theirs(inputs).square().mean().backward()
-        th.testing.assert_close(norm, th.nn.utils.clip_grad_norm_(theirs.parameters(), max_norm))
-        th.optim.SGD(theirs.parameters(), 0.1).step()
+        assert norm == pytest.approx(th.nn.utils.clip_grad_norm_(theirs.parameters(), max_norm).item(), rel=1e-4)
+        optimizers[1].step()
     th.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    th.testing.assert_close(*(optimizer.state_dict()["state"] for optimizer in optimizers))
