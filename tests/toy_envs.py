@@ -125,3 +125,7 @@ class Counters(VectorEnv):
         self.counts[self.over] = 0
         rewards, self.over = 1.0 - self.over, self.counts[:, 0] == np.arange(self.num_envs) + 2
         return self.counts, rewards, self.over, np.zeros(self.num_envs, bool), {}
+
+
+def constant_rate(progress_remaining):
+    return 0.001

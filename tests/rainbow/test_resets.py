@@ -56,6 +56,23 @@ def test_callback_counts_gradient_steps(name):
     assert callback.n_resets == (model._n_updates - 1) // 10 > 1
 
 
+def test_frozen_layers_are_left_alone():
+    model = tiny_model()
+    frozen, half_frozen, output = (model.policy.q_net.layers[depth] for depth in (0, 3, 5))
+    frozen.requires_grad_(False), half_frozen.bias.requires_grad_(False)
+    watched = frozen.weight, half_frozen.bias, half_frozen.weight, output.weight
+    before = [each.clone() for each in watched]
+    reset_networks(model)
+    assert list(map(th.equal, watched, before)) == [True, True, False, False]
+
+
+def test_a_full_reset_of_sac_restores_its_temperature():
+    model = SAC("MlpPolicy", "Pendulum-v1", ent_coef="auto_0.5", policy_kwargs={"net_arch": [8]}, **SMALL).learn(60)
+    assert model.log_ent_coef.exp().item() < 0.499
+    reset_networks(model)
+    assert model.log_ent_coef.exp().item() == pytest.approx(0.5) and not model.ent_coef_optimizer.state
+
+
 def test_bad_arguments():
     with pytest.raises(ValueError, match=r"last_layers=9.*has 3"):
         tiny_model().learn(10, PeriodicResetCallback(10, last_layers=9))

@@ -93,3 +93,48 @@ def test_evaluate_policy_counts_real_episodes():
     env = GymnasiumVecEnv(gym.make_vec("CartPole-v1", 4))
     rewards, lengths = evaluate_policy(tiny_model(), env, 12, return_episode_rewards=True)
     assert rewards == lengths and len(rewards) == 12 and min(rewards) >= 8
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("where", ["single", "vector"])
+def test_the_users_statistics_stay_true_under_clipping(where, mode):
+    own = [gym.wrappers.RecordEpisodeStatistics] if where == "single" else []
+    env = gym.make_vec("CartPole-v1", 5, "sync", {"autoreset_mode": mode}, own)
+    recorder = env.envs[0] if where == "single" else (env := wrappers.RecordEpisodeStatistics(env, 1000))
+    adapter, lengths, seen = GymnasiumVecEnv(wrappers.ClipReward(env, 0, 0.5)), np.zeros(5), []
+    for _, _, dones, infos in rollout(adapter, 200)[1]:
+        lengths += 1
+        for game in np.flatnonzero(dones):
+            assert infos[game]["episode"]["r"] == infos[game]["episode"]["l"] == lengths[game]
+            seen += [lengths[game]] if where == "vector" or game == 0 else []
+        lengths[dones] = 0
+    assert list(recorder.return_queue) == seen and len(seen) > 3
+
+
+def test_lazy_infos_are_the_same_infos():
+    eager, lazy = (rollout(GymnasiumVecEnv(snakes(5), lazy_infos=flag))[1] for flag in (False, True))
+    for (*_, expected), (*_, infos) in zip(eager, lazy, strict=True):
+        for info in (*expected, *infos):
+            info.get("episode", {}).pop("t", None)
+        np.testing.assert_equal(
+            [len(infos), infos[-1], infos[1:3], list(infos)], [5, expected[-1], expected[1:3], expected]
+        )
+
+
+def test_the_envs_own_mode_outranks_shared_metadata_and_stays_as_it_was():
+    env = snakes(3, autoreset_mode="SameStep")
+    env.metadata["autoreset_mode"] = AutoresetMode.NEXT_STEP  # As when a second ale-py env overwrites it.
+    del env.metadata["partial_reset"]
+    assert all(
+        "terminal_observation" in infos[game] and infos[game]["outcome"]
+        for *_, dones, infos in rollout(GymnasiumVecEnv(env))[1]
+        for game in np.flatnonzero(dones)
+    )
+    rollout(GymnasiumVecEnv(env := snakes(3)))
+    assert env.autoreset_mode is AutoresetMode.NEXT_STEP
+
+
+def test_an_env_whose_own_spaces_are_unbatched():
+    env = Counters()
+    env.observation_space, env.action_space, env.spec = env.single_observation_space, env.single_action_space, object()
+    assert tiny_model(env).learn(60).task.problem

@@ -1,13 +1,18 @@
 import json
+import random
+from xml.etree import ElementTree
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from scipy import stats
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecNormalize
-from toy_envs import Table, snakes, tiny_model
+from toy_envs import Cue, Table, snakes, tiny_model
 
 from sb3_rainbow import EvaluationCallback, GymnasiumVecEnv, RainbowDQN, evaluate
+from sb3_rainbow.common import generators
 from sb3_rainbow.evaluation.scores import Evaluation, Games
 from snake_gym.solvers import SOLVERS
 
@@ -89,3 +94,74 @@ def test_callback_keeps_the_best_model(tmp_path):
     env = snakes()
     with pytest.raises(ValueError, match="training env"):
         tiny_model(env, "SnakePolicy").learn(10, EvaluationCallback(env))
+
+
+def test_every_global_generator_is_seeded_and_restored():
+    class Careless(Cue):
+        def draw(self):
+            return (random.randrange(2) + np.random.randint(2) + int(th.randint(2, ()))) % 2
+
+    def states():
+        return (
+            random.getstate(),
+            np.random.get_state()[1].tolist(),
+            np.random.get_state()[2],
+            th.get_rng_state().tolist(),
+        )
+
+    model, results = tiny_model(Careless()), []
+    for seed in (1, 2):
+        generators.seed_all(seed)
+        before = states()
+        results.append(evaluate(model, Careless(), n_games=8).to_dict())
+        assert states() == before
+    assert results[0] == results[1]
+
+
+def test_a_solver_is_scored_only_on_its_own_env():
+    solver = SOLVERS["cycle"](env := snakes())
+    assert evaluate(solver, n_games=8).to_dict() == evaluate(solver, env, 8).to_dict()
+    for other in ("Snake-6x6-v0", snakes()):
+        with pytest.raises(ValueError, match="only the env that it was made on"):
+            evaluate(solver, other)
+
+
+def test_the_training_env_is_refused_from_a_callback():
+    model = tiny_model()
+    with pytest.raises(ValueError, match="training env"):
+        model.learn(10, lambda *_: evaluate(model, model.get_env(), 1))
+
+
+@pytest.mark.parametrize("monitor", [Monitor, gym.wrappers.RecordEpisodeStatistics])
+def test_a_lost_life_does_not_end_the_game(monitor):
+    class Lives(gym.Wrapper):
+        """Ends an episode every third step, and resets only when the game itself is over."""
+
+        observation = None
+
+        def reset(self, **kwargs):
+            if self.observation is None or kwargs.get("seed") is not None:
+                return self.env.reset(**kwargs)
+            return self.observation, {}
+
+        def step(self, action):
+            observation, reward, over, truncated, info = self.env.step(action)
+            self.observation = None if over else observation
+            return observation, reward, over or self.unwrapped.steps % 3 == 0, truncated, info
+
+    assert evaluate(Always(0), Lives(monitor(Cue())), 3).noise_off.lengths.tolist() == [10] * 3
+
+
+def test_a_second_core_and_a_progress_bar_change_nothing(capsys):
+    model = tiny_model(snakes(), "SnakePolicy").learn(400)
+    alone = evaluate(model, n_games=40)
+    th.set_num_threads(2)
+    assert evaluate(model, n_games=40, progress_bar=True).to_dict() == alone.to_dict()
+    assert "/80" in capsys.readouterr().err and th.get_num_threads() == 2
+
+
+def test_a_result_prints_on_any_console_and_shows_as_a_table():
+    result = Evaluation(0, games([0, 2, 80, 90]), games([1, 2, 3, 4]))
+    assert str(result).isascii()
+    rows = ElementTree.fromstring(result._repr_html_()).findall("tr")
+    assert ["best", "90", "4"] in [[cell.text for cell in row] for row in rows]

@@ -1,6 +1,8 @@
 import json
 import os
 import pickle
+import re
+import threading
 import zipfile
 from pathlib import Path
 
@@ -8,12 +10,21 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
+import toy_envs
 from stable_baselines3 import DQN
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
-from toy_envs import snakes, tiny_model, weights
+from toy_envs import reloaded, snakes, tiny_model, weights
 
-from sb3_rainbow import EvaluationCallback, GymnasiumVecEnv, PeriodicResetCallback, RainbowDQN
+from sb3_rainbow import (
+    EvaluationCallback,
+    GymnasiumVecEnv,
+    PeriodicResetCallback,
+    RainbowDQN,
+    evaluate,
+    load_pretrained,
+)
 from sb3_rainbow.pretrained import export_agent, import_agent
 
 FORMATS = sorted((Path(__file__).parents[2] / "data").glob("format-*"))
@@ -42,6 +53,9 @@ def stacked_and_normalised():
         (snakes, "SnakePolicy", {}),
         (snakes, "SnakePolicy", {"noisy": False, "prioritized": False, "seed": None, "buffer_size": 160}),
         (snakes, "SnakePolicy", {"learning_starts": 400}),
+        (snakes, "SnakePolicy", {"policy_kwargs": {}, "batch_size": 256, "gradient_steps": 2}),  # With lookahead.
+        (snakes, "SnakePolicy", {"use_masking": True, "head": "hl_gauss", "exploration": "softmax"}),
+        (snakes, "SnakePolicy", {"replay_buffer_class": ReplayBuffer, "prioritized": False, "n_steps": 1}),
         (stacked_and_normalised, "MlpPolicy", {}),
         (lambda: "CartPole-v1", "MlpPolicy", {}),
         (lambda: gym.make_vec("CartPole-v1", 8), "MlpPolicy", {}),
@@ -178,3 +192,70 @@ def test_files_of_every_format_version_open_whole(folder):
         assert batch.next_observations.flatten(1).argmax(1).tolist() == expected["next_heads"]
         assert each.beta == pytest.approx(expected["beta"])
         assert each.learn(each.remaining_timesteps, reset_num_timesteps=False).num_timesteps == 640
+
+
+@pytest.mark.parametrize("name", ["rate0.001", "model.final", "v1.2e-4", "plain", "a.zip", "a.pkl"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_files_of_different_kinds_never_share_a_path(name, order, tmp_path):
+    model, path = tiny_model(planned_timesteps=999), tmp_path / name
+    for steps in (40, 50):  # The second round must replace the first one's files.
+        model.learn(steps - model.num_timesteps, reset_num_timesteps=False)
+        for save in (model.save, model.save_replay_buffer, model.policy.save)[::order]:
+            save(path)
+    loaded = RainbowDQN.load(path, "CartPole-v1")
+    loaded.load_replay_buffer(path)
+    assert loaded.num_timesteps == loaded.replay_buffer.stored == 50 and len(list(tmp_path.iterdir())) == 3
+    np.testing.assert_array_equal(model.policy.load(path, "cpu").parameters_to_vector(), weights(model))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="POSIX permissions")
+def test_saving_over_a_file_keeps_its_permissions(tmp_path):
+    model, path = tiny_model(), tmp_path / "private.zip"
+    model.save(path)
+    path.chmod(0o640)
+    model.save(path)
+    assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_numpy_numbers_and_tuples_come_back(tmp_path):
+    arguments = {"optimizer_kwargs": {"eps": np.float32(0.5), "betas": (np.float64(0.25), 0.75)}}
+    model = tiny_model(policy_kwargs=arguments, learning_rate=lambda left: np.float32(left), batch_size=np.int64(8))
+    model.notes = {1: (2, 3)}
+    model.learn(40).save(tmp_path / "model")
+    for loaded in (RainbowDQN.load(tmp_path / "model", policy_kwargs=arguments), reloaded(model)):
+        group = loaded.policy.optimizer.param_groups[0]
+        assert (group["eps"], group["betas"], loaded.notes) == (0.5, (0.25, 0.75), {1: (2, 3)})
+    loaded.set_parameters(tmp_path / "model")
+
+
+def test_damaged_and_unwritable_files_are_named(tmp_path):
+    model = tiny_model().learn(40)
+    model.policy.save(tmp_path / "policy"), model.save_replay_buffer(tmp_path / "buffer")
+    export_agent(model, tmp_path / "a"), export_agent(model, tmp_path / "b")
+    loaders = {"policy": model.policy.load, "buffer.pkl": model.load_replay_buffer}
+    loaders |= dict.fromkeys(("a.json", "b.npz"), lambda path: import_agent(path.with_suffix("")))
+    for name, load in loaders.items():
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:200])
+        with pytest.raises(ValueError, match=re.escape(f"{name} is truncated")):
+            load(tmp_path / name)
+    (tmp_path / "folder.zip").mkdir()
+    for path in (tmp_path / "a.json" / "model.zip", tmp_path / "folder.zip"):
+        with pytest.raises(OSError, match=re.escape(f"Cannot write {path}")):
+            model.save(path)
+
+
+def test_a_value_that_cannot_be_saved_or_loaded_is_named(monkeypatch, tmp_path):
+    model = tiny_model(learning_rate=toy_envs.constant_rate)
+    model.lock = threading.Lock()
+    with pytest.raises(TypeError, match=r"exclude=\['lock'\]"):
+        model.save(tmp_path / "model")
+    model.save(tmp_path / "model", exclude=["lock"])
+    monkeypatch.delattr("toy_envs.constant_rate")
+    with pytest.raises(ValueError, match=r"learning_rate in .*model.*custom_objects"):
+        RainbowDQN.load(tmp_path / "model")
+    assert RainbowDQN.load(tmp_path / "model", custom_objects={"learning_rate": 0.5}).learning_rate == 0.5
+
+
+def test_a_shipped_agent_keeps_its_skill_when_trained_further():
+    model = load_pretrained("Snake-10x10-v0", gym.make_vec("Snake-10x10-v0", 256), seed=0, batch_size=128)
+    assert model.batch_size == 128 and evaluate(model.learn(60_000), n_games=32).noise_off.mean > 85

@@ -1,0 +1,149 @@
+"""A setting given at load, or assigned later, takes effect or is refused."""
+
+import inspect
+
+import numpy as np
+import pytest
+import torch as th
+from toy_envs import reloaded, snakes, tiny_model
+
+from sb3_rainbow import RainbowDQN
+from sb3_rainbow.hyperparameters import NAMES
+
+
+def assigned(model, **changes):
+    for name, value in changes.items():
+        setattr(model, name, value)
+    return model
+
+
+def at_load(model, **changes):
+    return reloaded(model, "CartPole-v1", **changes)
+
+
+def as_custom_objects(model, **changes):
+    return reloaded(model, "CartPole-v1", custom_objects=changes)
+
+
+ways = pytest.mark.parametrize("change", [assigned, at_load, as_custom_objects])
+
+
+def halfway(**kwargs):
+    return tiny_model(planned_timesteps=400, **kwargs).learn(200)
+
+
+def go_on(model, steps=60):
+    return model.learn(steps, reset_num_timesteps=False)
+
+
+@ways
+@pytest.mark.parametrize(
+    ("changes", "observe", "expected"),
+    [
+        ({"learning_rate": 0.5}, lambda model: model.policy.optimizer.param_groups[0]["lr"], 0.5),
+        ({"exploration_final_eps": 0.5}, lambda model: model.exploration_rate, 0.5),
+        ({"exploration_rate": 0.3}, lambda model: model.exploration_rate, 0.3),
+        ({"exploration_fraction": 0.6}, lambda model: model.exploration_rate, (1 + 0.05) / 2),
+        ({"beta_initial": 0.0}, lambda model: model.beta < 0.31, True),
+        ({"beta_anneal_steps": 170}, lambda model: model.beta, 1),
+        ({"buffer_size": 50}, lambda model: model.replay_buffer.capacity, 50),
+        ({"alpha": 0.9}, lambda model: model.replay_buffer.alpha, 0.9),
+        ({"gamma": 0.5, "n_steps": 1}, lambda model: model.replay_buffer.sample(9).discounts.mean().item(), 0.5),
+        ({"prioritized": False}, lambda model: hasattr(model.replay_buffer, "tree"), False),
+        ({"v_max": 7.0}, lambda model: model.policy.head.support[-1].item(), 7),
+        ({"train_freq": 1000}, lambda model: model.n_updates, 168),
+        ({"learning_starts": 1000}, lambda model: model.n_updates, 168),
+    ],
+    ids=lambda value: next(iter(value)) if isinstance(value, dict) else "",
+)
+def test_a_change_takes_effect(change, changes, observe, expected):
+    assert observe(go_on(change(halfway(noisy=False), **changes))) == pytest.approx(expected)
+
+
+@ways
+@pytest.mark.parametrize(
+    ("built", "changes", "message"),
+    [
+        ({}, {"dueling": False}, "weights need dueling=True"),
+        ({}, {"n_atoms": 5}, "weights need n_atoms=51"),
+        ({}, {"gamma": 2}, "gamma=2"),
+        ({}, {"exploration_final_eps": 0.5}, "no effect.*epsilon"),
+        ({}, {"exploration_rate": 0.5}, "no effect.*epsilon"),
+        ({"prioritized": False}, {"alpha": 0.1}, "no effect.*not prioritised"),
+        ({"distributional": False}, {"v_max": 3}, "no effect.*head"),
+    ],
+)
+def test_a_change_that_could_have_no_effect_is_refused(change, built, changes, message):
+    with pytest.raises(ValueError, match=message):
+        change(tiny_model(**built), **changes)
+
+
+def test_sb3s_names_work_or_are_refused():
+    model = halfway()
+    model.lr_schedule = lambda _: 0.25
+    assert go_on(model).policy.optimizer.param_groups[0]["lr"] == 0.25
+    with pytest.raises(TypeError, match="target_update_gradient_steps"):
+        model.target_update_interval = 5
+    with pytest.raises(AttributeError):
+        model.beta = 0.5
+
+
+def test_a_new_buffer_size_keeps_the_newest_transitions():
+    def transitions(model):
+        batch = model.replay_buffer.sample(5000)
+        return set(map(tuple, th.cat([batch.observations, batch.next_observations, batch.rewards], 1).tolist()))
+
+    small, large = (tiny_model(buffer_size=size, gradient_steps=0, learning_starts=0).learn(130) for size in (50, 100))
+    before = transitions(large)
+    assert transitions(assigned(large, buffer_size=400)) == before
+    assert transitions(assigned(large, buffer_size=50)) == transitions(small) < before
+
+
+def test_optimizer_kwargs_win():
+    def group(**arguments):
+        return tiny_model(policy_kwargs={"optimizer_kwargs": arguments}).learn(60).policy.optimizer.param_groups[0]
+
+    assert group(lr=0.02)["lr"] == 0.02 and group(eps=0.1)["eps"] == 0.1 and group(foreach=True)["foreach"]
+    with pytest.raises(ValueError, match="learning_rate is given twice"):
+        tiny_model(learning_rate=0.1, policy_kwargs={"optimizer_kwargs": {"lr": 0.2}})
+
+
+@pytest.mark.parametrize("reset", [True, False])
+@pytest.mark.parametrize("via_file", [True, False])
+def test_a_new_run_does_not_inherit_an_abandoned_runs_schedules(reset, via_file):
+    model = tiny_model(snakes(), "SnakePolicy", noisy=False)
+    model.learn(10**8, lambda *_: model.num_timesteps < 200)
+    model = (reloaded(model, snakes()) if via_file else model).learn(800, reset_num_timesteps=reset)
+    assert (model.beta, model.remaining_timesteps) == (1, 0) and model.exploration_rate == model.exploration_final_eps
+    assert model.policy.optimizer.param_groups[0]["lr"] == pytest.approx(model.learning_rate(0))
+
+
+def test_a_resumed_checkpoint_keeps_its_plan_through_shorter_calls(tmp_path):
+    model = tiny_model()
+    model.learn(400, lambda *_: model.num_timesteps <= 100).save_checkpoint(tmp_path / "checkpoint")
+    assert go_on(RainbowDQN.load_checkpoint(tmp_path / "checkpoint", "CartPole-v1"), 100).remaining_timesteps == 200
+
+
+@pytest.mark.parametrize("options", [{}, {"prioritized": False}, {"distributional": False}, {"head": "quantile"}])
+def test_divergence_raises_whatever_is_logged(options):
+    with pytest.raises(FloatingPointError, match="diverged"):
+        tiny_model(learning_rate=1e30, **options).learn(60, log_interval=None)
+
+
+def test_weights_that_the_last_update_ruins_raise_too():
+    with pytest.raises(FloatingPointError, match="largest weight"):
+        tiny_model(learning_rate=1e39, distributional=False).learn(33, log_interval=None)
+
+
+def test_the_signature_shows_every_hyperparameter_in_sb3s_order():
+    names = list(inspect.signature(RainbowDQN).parameters)
+    assert names[:4] == ["policy", "env", "learning_rate", "buffer_size"] and set(NAMES) < set(names)
+    assert RainbowDQN("MlpPolicy", "CartPole-v1", 0.5, 1234).replay_buffer.capacity == 1234
+
+
+def test_learn_stops_at_its_budget_and_chunks_of_any_size_give_one_run():
+    whole, chunked = tiny_model(train_freq=4).learn(90), tiny_model(train_freq=4, planned_timesteps=90)
+    for steps in (7, 30, 1, 52):
+        go_on(chunked, steps)
+    assert whole.num_timesteps == chunked.num_timesteps == 90 and whole.n_updates == chunked.n_updates == 14
+    np.testing.assert_array_equal(whole.policy.parameters_to_vector(), chunked.policy.parameters_to_vector())
