@@ -1,14 +1,19 @@
-"""Train RainbowDQN through RL Zoo (pip install rl_zoo3).
+"""Train or tune RainbowDQN through RL Zoo (pip install rl_zoo3).
 
 python examples/rl_zoo/train.py --algo rainbow --env CartPole-v1 --conf-file examples/rl_zoo/rainbow.yml
+Add -optimize --n-trials 50 to tune, on the search space in sampler.py.
 """
 
 import rl_zoo3
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from rl_zoo3.train import train
+from sampler import convert_rainbow_params, sample_rainbow_params
 
 from sb3_rainbow import RainbowDQN
 
 rl_zoo3.ALGOS["rainbow"] = RainbowDQN
+HYPERPARAMS_SAMPLER["rainbow"] = sample_rainbow_params
+HYPERPARAMS_CONVERTER["rainbow"] = convert_rainbow_params
 
 if __name__ == "__main__":
     train()

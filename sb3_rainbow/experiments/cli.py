@@ -75,7 +75,12 @@ def _parser() -> argparse.ArgumentParser:
     watch.add_argument("--gif", type=Path, metavar="FILE", help="write a GIF, and open no window")
     watch.add_argument("--seed", type=_count, default=0, metavar="S")
     watch.add_argument("--noise", action="store_true", help="play with the learned noise")
+    watch.add_argument("--explain", action="store_true", help="show each action's return distribution and value")
     watch.add_argument("--speed", type=_count, default=60, help="steps a second in the window")
+
+    export = command("export", "write a model as an ONNX graph from observations to Q-values")
+    export.add_argument("model", metavar="MODEL", help="a run folder, a model file or 'pretrained'")
+    export.add_argument("file", type=Path, metavar="FILE.onnx")
 
     study = command("study", "train variants on several seeds, and report how they compare")
     study.add_argument("name", metavar="NAME", help=f"a TOML file, or {', '.join(BUILT_IN_STUDIES)}")

@@ -14,13 +14,14 @@ import torch as th
 from sb3_rainbow.experiments import snake, watching
 from sb3_rainbow.experiments.building import checked_model
 from sb3_rainbow.experiments.learning_curve import plot_learning_curve
-from sb3_rainbow.experiments.players import Player
+from sb3_rainbow.experiments.players import Player, open_model
 from sb3_rainbow.experiments.progress import training_progress
 from sb3_rainbow.experiments.run_folder import RunFolder
 from sb3_rainbow.experiments.settings import settings_for
 from sb3_rainbow.experiments.studies.plan import read_study
 from sb3_rainbow.experiments.training import Run
 from sb3_rainbow.experiments.user_code import look_in_current_folder
+from sb3_rainbow.export import export_onnx
 
 _USER_ERRORS = (ValueError, TypeError, OSError, ImportError, MemoryError, FloatingPointError, gym.error.Error)
 _RUN_OPTIONS = ("env", "preset", "steps", "n_envs", "seed", "checkpoint_every", "out", "set", "env_set")
@@ -31,7 +32,8 @@ def run(options: Namespace) -> int:
     try:
         if options.device != "auto" and not getattr(options, "ray", None):
             _check_device(options.device)
-        return {"train": _train, "evaluate": _evaluate, "watch": _watch, "study": _study}[options.command](options)
+        commands = {"train": _train, "evaluate": _evaluate, "watch": _watch, "export": _export, "study": _study}
+        return commands[options.command](options)
     except _USER_ERRORS as error:
         print(f"snake-rainbow: error: {error}", file=sys.stderr)
         return 2
@@ -113,6 +115,19 @@ def _evaluate(options: Namespace) -> int:
     return 0
 
 
+def _export(options: Namespace) -> int:
+    if options.file.suffix.lower() != ".onnx":
+        raise ValueError(f"{options.file} does not end in .onnx: choose a name that does.")
+    model = open_model(options.model, options.env, options.device)
+    if model is None:
+        raise ValueError(f"{options.model} is a solver, which has no network to export.")
+    if options.env_set or (options.env and options.model != "pretrained"):
+        raise ValueError("A model is exported for the env that it trained on: leave out --env and --env-set.")
+    export_onnx(model, options.file)
+    print(f"Wrote {options.file}, and checked it against the model with onnxruntime.")
+    return 0
+
+
 def _study(options: Namespace) -> int:
     from sb3_rainbow.experiments.studies.runner import Resources, run_study  # scipy.stats is slow to import.
 
@@ -124,7 +139,7 @@ def _study(options: Namespace) -> int:
 
 def _watch(options: Namespace) -> int:
     player = Player.open(options.model, options.env, dict(options.env_set), options.device)
-    path, game = options.gif, watching.play(player, options.seed, options.noise)
+    path, game = options.gif, watching.play(player, options.seed, options.noise, options.explain)
     if path is None:
         try:
             window = snake.open_window()

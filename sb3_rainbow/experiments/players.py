@@ -16,6 +16,25 @@ from sb3_rainbow.experiments.settings import RunSettings
 _SOLVER_GAMES_AT_ONCE = 1024
 
 
+def open_model(name: str, env_id: str | None, device: str) -> Any:
+    """None for a solver."""
+    path = RunFolder(Path(name)).model if Path(name).is_dir() else Path(name)
+    if not path.is_file() and Path(f"{path}.zip").is_file():
+        path = Path(f"{path}.zip")
+    if path.is_file():
+        folder = RunFolder(path.parent)
+        is_of_a_run = path in (folder.model, folder.best_model, folder.checkpoint) and folder.settings_file.exists()
+        return load_model(folder.read_settings() if is_of_a_run else RunSettings(), path, device)
+    if name == "pretrained":
+        return load_pretrained(env_id or snake.DEFAULT_ENV, device=device)
+    if name in snake.SOLVER_NAMES:
+        return None
+    raise FileNotFoundError(
+        f"There is no model at {path}: give a run folder, a model file, 'pretrained' or a solver "
+        f"({', '.join(snake.SOLVER_NAMES)})."
+    )
+
+
 @dataclass
 class Player:
     """A model or a solver, and the task that it is to play."""
@@ -30,27 +49,14 @@ class Player:
     ) -> Self:
         if env_id is not None:
             registered_spec(env_id)
-        path = RunFolder(Path(name)).model if Path(name).is_dir() else Path(name)
-        if not path.is_file() and Path(f"{path}.zip").is_file():
-            path = Path(f"{path}.zip")
-        if path.is_file():
-            folder = RunFolder(path.parent)
-            is_of_a_run = path in (folder.model, folder.best_model, folder.checkpoint) and folder.settings_file.exists()
-            model = load_model(folder.read_settings() if is_of_a_run else RunSettings(), path, device)
-        elif name == "pretrained":
-            model = load_pretrained(env_id or snake.DEFAULT_ENV, device=device)
-        elif name in snake.SOLVER_NAMES:
+        model = open_model(name, env_id, device)
+        if model is None:
             return cls(Task(env_id or snake.DEFAULT_ENV, env_kwargs or {}), solver=name)
-        else:
-            raise FileNotFoundError(
-                f"There is no model at {path}: give a run folder, a model file, 'pretrained' or a solver "
-                f"({', '.join(snake.SOLVER_NAMES)})."
-            )
         task = model.task
         if task.problem or task.id is None:
             if env_id is None:
                 raise ValueError(
-                    f"The env of {path} cannot be rebuilt, as {task.problem or 'it has no id'}: pass --env."
+                    f"The env of {name} cannot be rebuilt, as {task.problem or 'it has no id'}: pass --env."
                 )
             task = replace(task, id=env_id, problem=None)
         return cls(task.changed(env_id, **env_kwargs or {}), model)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from snake_gym.constants import MAX_SIDE
+from snake_gym.constants import MAX_SIDE, Direction
 
 if TYPE_CHECKING:
     from sb3_rainbow.experiments.settings import RunSettings
@@ -86,6 +86,12 @@ def live_figures(env: Any) -> dict[str, float]:
     if not isinstance(env, SnakeVectorEnv):
         return {}
     return {LIVE_LENGTH_COLUMN: float(env.batch.games.snakes["length"].mean())}
+
+
+def action_names(env: Any) -> list[str]:
+    if not is_snake(getattr(env.spec, "id", "")):
+        return []
+    return ["left", "straight", "right"] if env.action_space.n == 3 else [each.name for each in Direction]
 
 
 def solver(name: str, env: Any, seed: int) -> Any:

@@ -18,9 +18,9 @@ from sb3_rainbow.envs.masks import MaskReader
 from sb3_rainbow.evaluation import DEFAULT_MAX_STEPS
 from sb3_rainbow.evaluation.arena import arena
 from sb3_rainbow.experiments import snake
+from sb3_rainbow.experiments.explaining import BACKGROUND, Explainer
 from sb3_rainbow.experiments.players import Player
 
-BACKGROUND = (17, 20, 31)
 _STEPS_AT_FULL_DETAIL = 100
 _FRAMES_PER_PALETTE = 48
 _SCREEN_FPS = 60
@@ -61,8 +61,16 @@ class _Camera(gym.Wrapper):
         picture.thumbnail((480, 480))
         return picture
 
+    def action_names(self) -> list[str]:
+        """Numbers, where the env has no names or a wrapper has changed its actions."""
+        space: Any = self.action_space
+        names = getattr(self.unwrapped, "get_action_meanings", lambda: snake.action_names(self.unwrapped))()
+        if names and space == self.unwrapped.action_space:
+            return [name.lower() for name in names]
+        return [str(space.start + action) for action in range(space.n)]
 
-def play(player: Player, seed: int, noise: bool) -> Generator[Moment, None, None]:
+
+def play(player: Player, seed: int, noise: bool, explain: bool = False) -> Generator[Moment, None, None]:
     """Play one game, and yield its start and each step's outcome. A looping game is cut off."""
     with player.task.make_single() as probe:
         if "rgb_array" not in probe.metadata.get("render_modes", ()):
@@ -79,17 +87,27 @@ def play(player: Player, seed: int, noise: bool) -> Generator[Moment, None, None
         camera, deadline = cameras[0], DEFAULT_MAX_STEPS
         solver = snake.solver(player.solver, camera.env, seed) if model is None else None
         reader = MaskReader(env) if getattr(model, "use_masking", False) else None
+        explainer = Explainer(model, camera.action_names()) if explain else None
+
+        def draw() -> Image.Image:
+            """The last frame stays beside the decision that led to it."""
+            if explainer is None:
+                return camera.picture()
+            action = actions[0] - model.action_space.start
+            return explainer.beside(camera.picture(), seen, action, masks["action_masks"][0] if masks else None)
+
         env.seed(seed)
         observations = env.reset()
         outcome: list[Any] = []
         generators.seed_all(seed)
         for step in itertools.count():
             if camera.last_frame is not None or step >= deadline:
-                yield Moment(step, camera.score, camera.picture, is_last=True)
+                yield Moment(step, camera.score, draw, is_last=True)
                 return
             masks = {} if reader is None else {"action_masks": reader.current(*outcome)}
-            actions = solver.act() if solver else model.predict(observations, deterministic=not noise, **masks)[0]
-            yield Moment(step, score := camera.score, camera.picture)
+            seen = observations
+            actions = solver.act() if solver else model.predict(seen, deterministic=not noise, **masks)[0]
+            yield Moment(step, score := camera.score, draw)
             observations, _, *outcome = env.step(np.atleast_1d(actions))
             if camera.keeps_score and camera.score > score:
                 deadline = step + 1 + DEFAULT_MAX_STEPS
