@@ -132,13 +132,18 @@ class DictCodec:
             self.nbytes += codec.nbytes
 
     def encode(self, observations: Any, count: int) -> np.ndarray:
-        return np.hstack([codec.encode(observations[key], count) for key, (codec, _) in self._parts.items()])
+        parts = [codec.encode(observations[key], count) for key, (codec, _) in self._parts.items()]
+        return np.hstack(parts) if len(parts) > 1 else parts[0]
 
     def decode(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return {key: codec.decode(rows[:, span].copy()) for key, (codec, span) in self._parts.items()}
+        return {key: codec.decode(self._own(rows, span)) for key, (codec, span) in self._parts.items()}
 
     def to_torch(self, rows: np.ndarray, device: th.device) -> dict[str, th.Tensor]:
-        return {key: codec.to_torch(rows[:, span].copy(), device) for key, (codec, span) in self._parts.items()}
+        return {key: codec.to_torch(self._own(rows, span), device) for key, (codec, span) in self._parts.items()}
+
+    def _own(self, rows: np.ndarray, span: slice) -> np.ndarray:
+        """An entry's bytes, aligned for its dtype."""
+        return rows[:, span].copy() if len(self._parts) > 1 else rows
 
 
 def codec_for(space: spaces.Space) -> ArrayCodec | DictCodec:

@@ -14,6 +14,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_rainbow.buffers.codecs import codec_for
+from sb3_rainbow.buffers.frames import SharedFrames, Stacking
 from sb3_rainbow.buffers.n_step import (
     CONTINUES,
     CUT,
@@ -72,7 +73,10 @@ class CompactReplayBuffer(ReplayBuffer):
     :param optimize_memory_usage: has no effect; SB3's algorithms pass it
     :param handle_timeout_termination: bootstrap past an end that has ``info["TimeLimit.truncated"]``
     :param seed: for sampling; by default drawn from numpy's global generator
+    :param stacking: if observations are stacks of frames, how: each frame is then stored once
     """
+
+    stacking: Stacking | None = None  # For format 1's pickles.
 
     def __init__(
         self,
@@ -86,6 +90,7 @@ class CompactReplayBuffer(ReplayBuffer):
         optimize_memory_usage: bool | None = None,
         handle_timeout_termination: bool = True,
         seed: int | None = None,
+        stacking: Stacking | int | None = None,
     ) -> None:
         n_envs = checks.whole_number("n_envs", n_envs, 1)
         rows = checks.whole_number("buffer_size", buffer_size, n_envs) // n_envs
@@ -96,16 +101,21 @@ class CompactReplayBuffer(ReplayBuffer):
         self.optimize_memory_usage = False
         self.handle_timeout_termination = handle_timeout_termination
         self._rng = np.random.default_rng(np.random.randint(2**31) if seed is None else seed)
+        is_depth = stacking is not None and not isinstance(stacking, Stacking)
+        self.stacking = Stacking(checks.whole_number("stacking", stacking, 1)) if is_depth else stacking  # type: ignore[assignment]
         self._allocate()
 
     def _allocate(self) -> None:
-        self.codec = codec_for(self.observation_space)
+        self.codec: Any = codec_for(self.observation_space)
+        if self.stacking:
+            self.codec = SharedFrames(self.observation_space, self.stacking, self.capacity)
         self._action_dtype = np.dtype(self._maybe_cast_dtype(self.action_space.dtype))
         stored_dtype = self._action_dtype
         if isinstance(self.action_space, spaces.Discrete):
             reach = abs(int(self.action_space.start)) + int(self.action_space.n)
             stored_dtype = np.min_scalar_type(-reach)
         each = self.codec.nbytes + self.action_dim * stored_dtype.itemsize + _BOOKKEEPING_BYTES
+        each += self.codec.frame_bytes if self.stacking else 0
         available = psutil.virtual_memory().available
         if self.capacity * each > available:
             raise MemoryError(
@@ -148,7 +158,10 @@ class CompactReplayBuffer(ReplayBuffer):
         infos: Sequence[dict[str, Any]],
     ) -> None:
         """Store one step of every env. Where ``done``, ``next_obs`` is the episode's final observation."""
-        rows, next_rows = self.codec.encode(obs, self.n_envs), self.codec.encode(next_obs, self.n_envs)
+        if self.stacking:
+            rows, next_rows = self.codec.encode_step(obs, next_obs, self._newest_next, self._rows_in_use)
+        else:
+            rows, next_rows = self.codec.encode(obs, self.n_envs), self.codec.encode(next_obs, self.n_envs)
         action = np.asarray(action).reshape(self.n_envs, self.action_dim)
         reward = np.asarray(reward, np.float64).reshape(self.n_envs)
         if (env := first_unstorable(reward)) >= 0:
@@ -171,6 +184,9 @@ class CompactReplayBuffer(ReplayBuffer):
         self.actions[self.pos], self.rewards[self.pos], self._endings[self.pos] = action, reward, endings
         self.pos = (self.pos + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
+
+    def _rows_in_use(self) -> list[np.ndarray]:
+        return [self.observations[: self.size()], self._spares[self._spare_of[self._spare_of > 0]], self._newest_next]
 
     def _keep_next_observations(self, changed: np.ndarray) -> None:
         envs = np.flatnonzero(changed)
@@ -279,7 +295,7 @@ class CompactReplayBuffer(ReplayBuffer):
         """The transitions and the sampler's state, as plain values. Unfilled rows are left out."""
         filled = self.size()
         spare_of = self._spare_of[:filled]
-        return {
+        contents = {
             "pos": self.pos,
             "observations": self.observations[:filled],
             "actions": self.actions[:filled],
@@ -289,11 +305,19 @@ class CompactReplayBuffer(ReplayBuffer):
             "has_spare": spare_of > 0,
             "spares": self._spares[spare_of[spare_of > 0]],
             "rng": self._rng.bit_generator.state,
-        } | ({} if self._forbidden is None else {"masks": self._forbidden[:filled]})
+        }
+        if self.stacking:
+            contents |= {"stacking": tuple(self.stacking), "frames": self.codec.get_frames()}
+        return contents | ({} if self._forbidden is None else {"masks": self._forbidden[:filled]})
 
     def set_contents(self, contents: dict[str, Any]) -> None:
         """Take over :meth:`get_contents` of a buffer with the same spaces and ``n_envs``: the newest that fit."""
         contents = resized(contents, self.buffer_size)
+        if (stacking := Stacking(*contents["stacking"]) if "stacking" in contents else None) != self.stacking:
+            self.stacking = stacking
+            self._allocate()
+        if stacking:
+            self.codec.set_frames(contents["frames"])
         filled = len(contents["rewards"])
         self.pos, self.full = contents["pos"], filled == self.buffer_size
         self.observations[:filled], self.actions[:filled] = contents["observations"], contents["actions"]
