@@ -32,6 +32,7 @@ peers:
 	$(call peer,gymnasium-snake-game,$(PYTHON),gymnasium-snake-game==0.2.1)
 	$(call peer,cpprb,$(PYTHON),cpprb==11.0.0)
 	$(call peer,tianshou,$(PYTHON),torch==2.13.0 tianshou==2.0.1)
+	$(call peer,sbx,$(PYTHON),torch==2.13.0 sbx-rl==0.28.0)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -3,15 +3,16 @@
 import argparse
 import importlib
 import json
+import multiprocessing
 import os
 import platform
+from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.processes import ROOT
 
-NAMES = ("env", "replay", "learner", "update_profile", "breakdown", "time_to_score")
-NAMES += ("solvers", "classic_control", "gpu")
+NAMES = ("env", "replay", "learner", "one_env", "breakdown", "features", "solvers", "tasks", "gpu")
 
 
 def main() -> None:
@@ -25,11 +26,13 @@ def main() -> None:
     machine = {"cores": os.cpu_count(), "python": platform.python_version()}
     machine |= {package: version(package) for package in ("torch", "numba")}
     for name in options.names or (*NAMES, "plot"):
-        module = importlib.import_module(f"benchmarks.{name}")
         if name == "plot":
-            module.draw(options.out, ROOT / "docs" / "images" / "performance.png")
+            importlib.import_module("benchmarks.plot").draw(options.out, ROOT / "docs" / "images" / "performance.png")
             continue
-        results = json.loads(json.dumps(module.measure()), parse_float=lambda text: float(f"{float(text):.6g}"))
+        # A process each, since benchmarks set thread counts and measure memory.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            measured = pool.submit(importlib.import_module(f"benchmarks.{name}").measure).result()
+        results = json.loads(json.dumps(measured), parse_float=lambda text: float(f"{float(text):.6g}"))
         print(name, json.dumps(results, indent=1), flush=True)
         if results != {"card": "missing"}:
             (options.out / f"{name}.json").write_text(json.dumps({"machine": machine, "results": results}) + "\n")

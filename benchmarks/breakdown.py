@@ -1,15 +1,22 @@
-"""Where the wall time of the README's two lines goes, once the snakes have grown."""
+"""The README's lines, once the snakes have grown: their speed, its limit, and where the time goes on one thread."""
 
+import subprocess
+import sys
 import time
 from collections import Counter
 from typing import Any
 
 import gymnasium as gym
+import psutil
 import torch as th
+from torch import nn
 
+from benchmarks.learning import loop_timer
+from benchmarks.timing import Timer, in_turns, timer
 from sb3_rainbow import RainbowDQN
+from sb3_rainbow.networks.products import linear
 
-_WARM_UP_STEPS, _TIMED_STEPS = 1_500_000, 500_000
+_GAMES, _WARM_UP_STEPS = 2048, 2_100_000  # Past the buffer's first lap, which also pays for fresh memory.
 
 
 class _Stopwatch:
@@ -17,7 +24,7 @@ class _Stopwatch:
 
     def __init__(self) -> None:
         self.seconds: Counter[str] = Counter()
-        self._open = ["SB3's loop and logging"]
+        self._open = ["SB3's loop, logging and the adapter"]
         self._since = time.perf_counter()
 
     def charge(self) -> None:
@@ -39,36 +46,72 @@ class _Stopwatch:
         setattr(owner, method, timed)
 
 
+def bare_products(model: RainbowDQN) -> Timer:
+    """One vector step's matrix products and nothing else, in transitions a second."""
+    network, products = model.policy.q_net, []
+    layers = [layer for layer in network.layers if isinstance(layer, nn.Linear)]
+    for layer in layers:
+        inputs, outputs, batch = layer.in_features, layer.out_features, model.batch_size
+        products += [(model.n_envs, inputs, outputs)] * (1 + hasattr(layer, "weight_sigma"))
+        outputs = network.n_actions * network.outputs_per_action if layer is layers[-1] else outputs
+        backward = [(outputs, batch, inputs)] + [(batch, outputs, inputs)] * (layer is not layers[0])
+        products += ([(batch, inputs, outputs)] * 3 + backward) * model.gradient_steps
+    operands = {each: (th.rand(each[:2]), th.rand(each[2], each[1]), th.rand(each[2])) for each in products}
+
+    @th.no_grad()
+    def call() -> None:
+        for each in products:
+            linear(*operands[each])
+
+    return timer(call, model.n_envs)
+
+
+def on_threads(threads: int, stretch: Timer) -> Timer:
+    def limited(seconds: float) -> float:
+        th.set_num_threads(threads)
+        return stretch(seconds)
+
+    return limited
+
+
 def measure() -> dict[str, object]:
-    env = gym.make_vec("Snake-20x20-v0", 2048)
-    model = RainbowDQN("SnakePolicy", env, seed=0, device="cpu", planned_timesteps=8_000_000).learn(_WARM_UP_STEPS)
+    env, threads = gym.make_vec("Snake-20x20-v0", _GAMES), th.get_num_threads()
+    model = RainbowDQN("SnakePolicy", env, seed=0, device="cpu", planned_timesteps=20_000_000).learn(_WARM_UP_STEPS)
+    model.learning_starts, loop, products = 0, loop_timer(model), bare_products(model)
+    neighbour = psutil.Process(subprocess.Popen([sys.executable, "-c", "while True: pass"]).pid)
 
-    def steps_per_second() -> float:
-        started, before = time.perf_counter(), model.num_timesteps
-        model.learn(_TIMED_STEPS, reset_num_timesteps=False)
-        return (model.num_timesteps - before) / (time.perf_counter() - started)
+    def beside_a_busy_program(seconds: float) -> float:
+        neighbour.resume()
+        rate = loop(seconds)
+        neighbour.suspend()
+        return rate
 
-    threads = th.get_num_threads()
-    th.set_num_threads(1)
-    speeds = {"one torch thread": steps_per_second()}
-    th.set_num_threads(threads)
-    speeds["all threads"] = steps_per_second()
+    try:
+        neighbour.suspend()
+        timers = {
+            "all threads": on_threads(threads, loop),
+            "all threads, beside a busy program": on_threads(threads, beside_a_busy_program),
+            "all threads, bare products": on_threads(threads, products),
+            "one thread": on_threads(1, loop),
+            "one thread, bare products": on_threads(1, products),
+        }
+        speeds = in_turns(timers, rounds=7)
+    finally:
+        neighbour.kill()
 
     stopwatch = _Stopwatch()
     for owner, method, label in (
-        (model, "_update", "network: updates"),
-        (model, "_update_target", "network: updates"),
-        (model.policy, "_predict", "network: acting"),
+        (model, "_update", "gradient steps"),
+        (model, "_lesson", "targets"),
+        (model, "_sample_action", "acting"),
         (model.policy, "prepare", "cutting the view"),
         (model, "_store_transition", "replay"),
         (model.replay_buffer, "sample", "replay"),
         (model.replay_buffer, "update_priorities", "replay"),
-        (model.env, "step", "adapter"),
-        (env, "step", "env"),
-        (env, "reset", "env"),
+        (env, "step", "the env"),
     ):
         stopwatch.watch(owner, method, label)
-    steps_per_second()
+    loop(3)
     stopwatch.charge()
     shares = {label: seconds / stopwatch.seconds.total() for label, seconds in stopwatch.seconds.most_common()}
-    return {"steps_per_second": speeds, "share_of_wall_time": shares}
+    return {"steps_per_second": speeds, "share_of_one_thread": shares}

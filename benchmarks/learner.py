@@ -1,30 +1,22 @@
-"""Updates a second on CartPole: 256 envs, two layers of 256, batch 256, n = 3, one update per vector step."""
+"""Updates, and steps with all else counted, a second on CartPole.
+
+256 envs, two layers of 256, batch 256, n = 3, and one update a vector step.
+"""
 
 from typing import Any
 
 import gymnasium as gym
 from sb3_contrib import QRDQN
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.logger import Logger
 
+from benchmarks.learning import loop_timer
 from benchmarks.processes import peer
-from benchmarks.timing import Timer, in_turns, timer
+from benchmarks.timing import in_turns, timer
 from sb3_rainbow import RainbowDQN
 
 _LAYERS = {"net_arch": [256, 256]}
 _SHARED = {"batch_size": 256, "n_steps": 3, "train_freq": 1, "gradient_steps": 1, "buffer_size": 256_000}
 _SHARED |= {"learning_starts": 2560, "seed": 0, "device": "cpu"}
-
-
-def loop_timer(model: Any, steps: int = 10) -> Timer:
-    """Updates a second in ``learn()``, with acting, stepping and storing counted."""
-    model.set_logger(Logger(None, []))
-    model.learn(model.learning_starts + steps * model.n_envs, log_interval=None)
-
-    def call() -> None:
-        model.learn(steps * model.n_envs, log_interval=None, reset_num_timesteps=False)
-
-    return timer(call, steps * model.gradient_steps)
 
 
 def rainbow(env: Any) -> RainbowDQN:

@@ -109,14 +109,22 @@ def tianshou_updates(collecting: bool = False) -> Timer:
                 collector.collect(n_step=256)
             algorithm.update(buffer, 256)
 
-    return timer(call)
+    return timer(call, 256 if collecting else 1)
 
 
 def tianshou_loop() -> Timer:
     return tianshou_updates(collecting=True)
 
 
+def sbx_loop(env_id: str) -> Timer:
+    from sbx import DQN
+
+    from benchmarks.learning import on_one_env
+
+    return on_one_env(DQN, env_id, exploration_initial_eps=0.05)
+
+
 if __name__ == "__main__":
-    stretch = globals()[sys.argv[1]]()
+    stretch = globals()[sys.argv[1]](*sys.argv[2:])
     for line in sys.stdin:
         print("rate", stretch(float(line)), flush=True)

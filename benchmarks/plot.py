@@ -24,19 +24,14 @@ def _bars(axes, title: str, rates: dict, ours: Container[str]) -> None:
 
 
 def draw(results: Path, path: Path) -> None:
-    names = ("env", "replay", "learner", "time_to_score")
-    env, replay, learner, races = (json.loads((results / f"{name}.json").read_text())["results"] for name in names)
+    names = ("env", "replay", "learner", "one_env")
+    env, replay, learner, one_env = (json.loads((results / f"{name}.json").read_text())["results"] for name in names)
     figure = Figure(figsize=(12, 7), layout="constrained")
-    (steps, cycles), (updates, race) = figure.subplots(2, 2)
+    (steps, cycles), (updates, single) = figure.subplots(2, 2)
 
     rates = {name: rate / 1e6 for name, rate in _measured(env["steps_per_second"]).items() if "," not in name}
     _bars(steps, "Env: million steps a second", rates, NAMES)
     _bars(cycles, "Replay: cycles a second", _measured(replay["cycles_per_second"]), replay["bytes_per_transition"])
     _bars(updates, "Learner: updates a second", _measured(learner["update_alone"]), ["RainbowDQN"])
-    for name, each in races.items():
-        seconds, _, means = zip(*each["seconds_steps_mean"], strict=True)
-        race.plot(seconds, means, ".-", label=name)
-    race.axhline(73, color="black", linestyle=":")
-    race.set(title="Evaluation mean on 20x20", xlabel="seconds from a cold start", xlim=(0, None))
-    race.legend(loc="lower right", fontsize=8)
+    _bars(single, "One env: steps a second", _measured(one_env["CartPole-v1"]), ["RainbowDQN", "RainbowDQN, parts off"])
     figure.savefig(path, dpi=85)

@@ -11,13 +11,13 @@ ROOT = Path(__file__).parents[1]
 
 
 @contextmanager
-def peer(environment: str, function: str) -> Iterator[Timer | None]:
+def peer(environment: str, function: str, *arguments: str) -> Iterator[Timer | None]:
     """The timer that ``function`` of benchmarks/peers.py makes, or None unless ``make peers`` has built its home."""
     python = ROOT / "benchmarks" / ".peers" / environment / "bin" / "python"
     if not python.exists():
         yield None
         return
-    command = [str(python), "-m", "benchmarks.peers", function]
+    command = [str(python), "-m", "benchmarks.peers", function, *arguments]
     with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
         def stretch(seconds: float) -> float:

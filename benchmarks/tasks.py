@@ -1,0 +1,59 @@
+"""RainbowDQN's defaults on public tasks: the last model's mean over 100 games. It needs the ``benchmarks`` extra.
+
+``python -m benchmarks.tasks NAME SEED`` repeats one run, and puts it among the saved results.
+"""
+
+import json
+import multiprocessing
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import gymnasium as gym
+import torch as th
+from filelock import FileLock
+
+from benchmarks.processes import ROOT
+from sb3_rainbow import RainbowDQN, evaluate
+
+_MINATAR = ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
+# The id, envs, steps and training seeds.
+TASKS = {
+    "CartPole": ("CartPole-v1", 1, 60_000, 3),
+    "CartPole-256": ("CartPole-v1", 256, 500_000, 3),
+    "Acrobot": ("Acrobot-v1", 1, 60_000, 3),
+    "LunarLander": ("LunarLander-v3", 1, 100_000, 3),
+    "LunarLander-8": ("LunarLander-v3", 8, 100_000, 3),
+    "MountainCar": ("MountainCar-v0", 1, 120_000, 3),
+    "Taxi": ("Taxi-v4", 8, 50_000, 3),
+} | {game: (f"MinAtar/{game}-v0", 16, 500_000, 1) for game in _MINATAR}
+
+
+def run(name: str, seed: int) -> dict[str, float]:
+    env_id, envs, steps, _ = TASKS[name]
+    th.set_num_threads(1)
+    if name in _MINATAR and env_id not in gym.registry:
+        import minatar.gym
+
+        minatar.gym.register_envs()
+    env, policy = gym.make_vec(env_id, envs) if envs > 1 else env_id, "CnnPolicy" if name in _MINATAR else "MlpPolicy"
+    started = time.process_time()
+    model = RainbowDQN(policy, env, use_masking=name == "Taxi", seed=seed, device="cpu").learn(steps)
+    seconds, result = time.process_time() - started, evaluate(model, n_games=100)
+    return {"noise_off": result.noise_off.mean, "noise_on": result.noise_on.mean, "cpu_seconds": round(seconds)}
+
+
+def measure() -> dict[str, object]:
+    runs = [(name, seed) for name, (*_, seeds) in TASKS.items() for seed in range(seeds)]
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        results = pool.map(run, *zip(*runs, strict=True))
+        return {f"{name}, seed {seed}": each for (name, seed), each in zip(runs, results, strict=True)}
+
+
+if __name__ == "__main__":
+    path, (name, seed) = ROOT / "benchmarks" / "results" / "tasks.json", sys.argv[1:]
+    print(result := run(name, int(seed)))
+    with FileLock(path.with_suffix(".lock")):
+        saved = json.loads(path.read_text())
+        saved["results"][f"{name}, seed {seed}"] = result
+        path.write_text(json.dumps(saved) + "\n")
