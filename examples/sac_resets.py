@@ -10,21 +10,14 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, default=9000)
 parser.add_argument("--priming", type=int, default=10_000, help="gradient steps on the first 100 transitions")
 parser.add_argument("--seed", type=int, default=1000)
+parser.add_argument("--only", choices=["unprimed", "primed", "reset"], help="train one of the three agents")
 options = parser.parse_args()
 
-
-def new_agent():
+for name in [options.only] if options.only else ["unprimed", "primed", "reset"]:
     network = {"net_arch": [64, 64]}
-    return SAC("MlpPolicy", "Pendulum-v1", 1e-3, batch_size=64, policy_kwargs=network, seed=options.seed).learn(100)
-
-
-def finish(name, model, callback=None):
-    model.learn(options.steps, callback, reset_num_timesteps=False)
+    model = SAC("MlpPolicy", "Pendulum-v1", 1e-3, batch_size=64, policy_kwargs=network, seed=options.seed).learn(100)
+    if name != "unprimed":
+        model.train(options.priming, model.batch_size)
+    resets = PeriodicResetCallback(options.steps // 4, max_resets=1) if name == "reset" else None
+    model.learn(options.steps, resets, reset_num_timesteps=False)
     print(f"{name}: mean score {evaluate(model, 'Pendulum-v1', n_games=32).noise_off.mean:.1f}")
-
-
-finish("unprimed", new_agent())
-for name, resets in (("primed", None), ("primed, then reset", PeriodicResetCallback(options.steps // 4, max_resets=1))):
-    model = new_agent()
-    model.train(options.priming, model.batch_size)
-    finish(name, model, resets)

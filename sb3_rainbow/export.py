@@ -34,7 +34,10 @@ class _Exported(nn.Module):
         self.has_risk = self.policy.risk not in (None, Neutral())
         self._normalising = dict(task.sb3_wrappers).get("VecNormalize", {})
         self._moments = {
-            name: (th.tensor(each["mean"]).float(), th.tensor(each["var"] + self._normalising["epsilon"]).sqrt().float())
+            name: (
+                th.tensor(each["mean"]).float(),
+                th.tensor(each["var"] + self._normalising["epsilon"]).sqrt().float(),
+            )
             for name, each in task.statistics.items()
             if self._normalising.get("norm_obs") and name.startswith("obs_rms")
         }
@@ -117,4 +120,7 @@ def _observations(model: RainbowDQN) -> list[Any]:
             raw.seed(0)
             batches, actions = [raw.reset()], batch_space(env.action_space, env.num_envs)
             batches += [raw.step(actions.sample())[0] for _ in range(_STEPS)]
-    return [tree_map(lambda each: th.tensor(np.array(each)), dict(batch) if isinstance(batch, dict) else batch) for batch in batches]
+    return [
+        tree_map(lambda each: th.tensor(np.array(each)), dict(batch) if isinstance(batch, dict) else batch)
+        for batch in batches
+    ]

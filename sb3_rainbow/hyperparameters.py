@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
 from operator import attrgetter
@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import Schedule, TrainFreq, TrainFreq
 
 from sb3_rainbow.common import checks
 from sb3_rainbow.heads import HEADS, Head
+from sb3_rainbow.policies.base import pacing
 from sb3_rainbow.policies.exploration import EXPLORATIONS, Exploration
 from sb3_rainbow.policies.risk import RISKS, Risk
 from sb3_rainbow.targets import TARGETS, Target
@@ -25,6 +26,7 @@ SB3_NAMES = {
     "optimize_memory_usage": "the buffer always stores each observation once",
     "exploration_schedule": "set exploration_fraction, exploration_initial_eps and exploration_final_eps",
 }
+_SET_BY_RATIO = ("train_freq", "gradient_steps")
 
 
 def _rate(name: str, value: Any) -> Any:
@@ -102,6 +104,7 @@ class Hyperparameters:
     :param beta_anneal_steps: gradient steps until beta is 1; by default, as many as the run will make
     :param planned_timesteps: the whole budget in transitions, when it is spent over several ``learn()`` calls
     :param cuda_graph: on a GPU, compile the loss and replay it as a CUDA graph
+    :param replay_ratio: transitions trained on for each one collected; sets ``train_freq`` and ``gradient_steps``
     """
 
     learning_rate: float | Schedule = _declare(_rate)
@@ -141,6 +144,7 @@ class Hyperparameters:
     stats_window_size: int | None = _declare(_count)
     seed: int | None = _declare(_natural, touches="seed")
     cuda_graph: bool = _declare(checks.switch, False)
+    replay_ratio: float | None = _declare(partial(checks.number, low=1e-3))
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -168,18 +172,25 @@ class Hyperparameters:
                 raise ValueError(f"{name} is given twice, and differently: drop it from {table_name}.")
             setattr(self, name, value)
 
-    def filled(self, defaults: Mapping[str, Any], names: Iterable[str] | None = None) -> "Hyperparameters":
+    def filled(self, defaults: Mapping[str, Any], n_envs: int, names: Collection[str] = ()) -> "Hyperparameters":
         """With a policy's defaults in place of None, for these names or all. A switch that is off outranks a part."""
         switches = {"head": self.distributional, "target": self.double, "risk": self.distributional}
-        wanted = [
-            name for name in (defaults if names is None else names) if name in defaults and switches.get(name, True)
-        ]
-        return Hyperparameters(**vars(self) | {name: defaults[name] for name in wanted if vars(self)[name] is None})
+        wanted = [name for name in names or defaults if name in defaults and switches.get(name, True)]
+        values = vars(self) | {name: defaults[name] for name in wanted if vars(self)[name] is None}
+        if self.replay_ratio is not None:
+            if any(vars(self)[name] is not None for name in _SET_BY_RATIO if name in (names or defaults)):
+                raise ValueError("replay_ratio sets train_freq and gradient_steps: give it or them, not both.")
+            values |= pacing(self.replay_ratio * n_envs / values["batch_size"])
+        return Hyperparameters(**values)
 
-    def changed(self, changes: Mapping[str, Any], defaults: Mapping[str, Any]) -> tuple["Hyperparameters", set[str]]:
+    def changed(
+        self, changes: Mapping[str, Any], defaults: Mapping[str, Any], n_envs: int
+    ) -> tuple["Hyperparameters", set[str]]:
         """New hyperparameters, and the parts that must hear of them. What could have no effect is refused."""
         refuse_unknown(changes)
-        new, touched = Hyperparameters(**vars(self) | dict(changes)).filled(defaults, changes), set()
+        is_paced_by_hand = any(changes.get(name) is not None for name in _SET_BY_RATIO)
+        changes = {"replay_ratio": None if is_paced_by_hand else self.replay_ratio} | dict(changes)
+        new, touched = Hyperparameters(**vars(self) | changes).filled(defaults, n_envs, changes), set()
         for name in (name for name in NAMES if getattr(new, name) != getattr(self, name)):
             touched |= set(DECLARED[name]["touches"].split())
             if "weights" in touched:
@@ -250,9 +261,7 @@ def as_attributes(algorithm: type[Algorithm]) -> type[Algorithm]:
         def assign(model: Any, value: Any) -> None:
             if "policy" in vars(model):
                 model.configure(**{name: value})
-            elif "hyperparameters" in vars(
-                model
-            ):  # Before that, it is SB3's constructor that assigns its own defaults.
+            elif "hyperparameters" in vars(model):  # Before that, SB3's constructor is assigning its own defaults.
                 model.hyperparameters = Hyperparameters(**vars(model.hyperparameters) | {name: value})
 
         return property(attrgetter(f"hyperparameters.{name}"), assign)

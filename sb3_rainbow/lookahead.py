@@ -41,7 +41,7 @@ def dealt(value: Any, hands: int) -> list[Any]:
 
 
 class Lookahead:
-    """How far ahead a lesson is prepared depends on the settings alone, so runs repeat exactly on any number of cores."""
+    """How far ahead a lesson is prepared depends on the settings alone, so runs repeat on any number of cores."""
 
     def __init__(self, policy: RainbowPolicy) -> None:
         self._policy = policy

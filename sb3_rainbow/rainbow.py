@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
@@ -26,6 +27,7 @@ from sb3_rainbow.envs import Task, normalising, task_of
 from sb3_rainbow.envs.capture import capture_env, restore_env
 from sb3_rainbow.envs.making import as_vec_env, for_training
 from sb3_rainbow.envs.masks import MaskReader, checked_masks
+from sb3_rainbow.envs.stacks import stacking_of
 from sb3_rainbow.heads import Evidence
 from sb3_rainbow.hyperparameters import NAMES, PACING, Hyperparameters, as_attributes, refuse_unknown
 from sb3_rainbow.lookahead import Lesson, Lookahead
@@ -372,9 +374,11 @@ class RainbowDQN(OffPolicyAlgorithm):
     @property
     def task(self) -> Task:
         """What ``evaluate(model)`` plays. It follows the env, unless one is assigned."""
-        if self.env is None or self._stated_task is not None:
+        if self.env is None:
             return self._stated_task or Task(None)
-        return task_of(self.env)
+        if self._stated_task is None:
+            return task_of(self.env)
+        return replace(self._stated_task, statistics=normalising.statistics_of(self.env))
 
     @task.setter
     def task(self, task: Task | None) -> None:
@@ -382,7 +386,7 @@ class RainbowDQN(OffPolicyAlgorithm):
 
     def configure(self, **changes: Any) -> None:
         """Change hyperparameters. If one is refused, none is changed."""
-        settings, touched = self.hyperparameters.changed(changes, self._defaults())
+        settings, touched = self.hyperparameters.changed(changes, self._defaults(), self.n_envs)
         if self.replay_buffer is not None and "replay" in touched:
             self.replay_buffer = replay.refilled(self._make_buffer(settings), self.replay_buffer)
         elif self.replay_buffer is not None and "returns" in touched:
@@ -467,7 +471,7 @@ class RainbowDQN(OffPolicyAlgorithm):
             raise TypeError(f"{self.policy_class} is not a Rainbow policy: subclass sb3_rainbow.MlpPolicy.")
         settings = self.hyperparameters
         if not self.architecture:  # A new model. A loaded one has its defaults, and leaves the generators alone.
-            self.hyperparameters = settings.filled(self._defaults())
+            self.hyperparameters = settings.filled(self._defaults(), self.n_envs)
             self.defaulted = {name for name in NAMES if getattr(settings, name) is None}
             settings = self.hyperparameters
             self.set_random_seed(settings.seed)
@@ -483,6 +487,8 @@ class RainbowDQN(OffPolicyAlgorithm):
         self._lookahead.forget()
         offered = {"device": self.device, "n_envs": self.n_envs, "n_steps": settings.n_steps, "gamma": settings.gamma}
         offered |= {"alpha": settings.alpha} if settings.prioritized else {}
+        if stacking := stacking_of(self.env):
+            offered["stacking"] = stacking
         if settings.seed is not None:
             offered["seed"] = int(np.random.SeedSequence([settings.seed, 0, 1]).generate_state(1)[0])
         layout = size or settings.buffer_size, self.observation_space, self.action_space
@@ -492,7 +498,7 @@ class RainbowDQN(OffPolicyAlgorithm):
     # Files. Like all of SB3's, these run code when loaded.
 
     def get_state(self, exclude: Iterable[str] = (), include: Iterable[str] = ()) -> dict[str, Any]:
-        """All that :meth:`save` writes beside the tensors, with any attributes that a subclass or callback has added."""
+        """All that :meth:`save` writes beside the tensors, with any attributes that a subclass or callback added."""
         tensors = {name.partition(".")[0] for name in self._get_torch_save_params()[0]}
         left_out = self._unsaved.union(self._excluded_save_params(), tensors).difference(include)
         state = {name: value for name, value in vars(self).items() if name not in left_out}

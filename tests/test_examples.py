@@ -3,12 +3,15 @@ import runpy
 import sys
 from pathlib import Path
 
+import optuna
 import pytest
+
+from sb3_rainbow import RainbowDQN
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-# Random play scores about 0.2 on this board, and 22 on CartPole. Pendulum's worst return is about -3300.
+# Random play scores about 0.2 on this board, and 22 on CartPole.
 @pytest.mark.parametrize(
     ("name", "arguments", "least"),
     [
@@ -17,10 +20,21 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
         ("sb3_maskable_ppo", "--steps 60000", 1),
         ("sb3_qrdqn", "--steps 150000", 1),
         ("own_algorithm", "--steps 5000", 60),
-        ("sac_resets", "--steps 40 --priming 40", -2000),
+        ("munchausen", "--steps 4000", 60),
+        ("own_head", "--steps 4000", 60),
+        ("sac_resets", "--steps 4000 --priming 100 --only reset", -800),  # Random play scores about -1200.
     ],
 )
-def test_example_runs(name, arguments, least, monkeypatch, capsys):
+def test_example_learns(name, arguments, least, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name, *arguments.split()])
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert float(re.findall(r"mean score (\S+)", capsys.readouterr().out)[-1]) > least
+
+
+def test_the_optuna_samplers_settings_train_and_come_back_from_a_stored_trial():
+    sampler = runpy.run_path(str(EXAMPLES / "rl_zoo" / "sampler.py"))
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    for _ in range(3):
+        settings = sampler["sample_rainbow_params"](trial := study.ask(), 2, 1, {})
+        assert settings == sampler["convert_rainbow_params"](trial.params)
+        assert RainbowDQN("MlpPolicy", "CartPole-v1", learning_starts=20, **settings).learn(60).n_updates > 0

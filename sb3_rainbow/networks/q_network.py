@@ -24,6 +24,7 @@ class QNetwork(nn.Module):
     :param noisy_sigma: None for plain layers. Otherwise the last hidden layer and the output are noisy,
         as in Rainbow.
     :param layer_norm: normalise the first hidden layer, which keeps inputs of any scale workable
+    :param separate_streams: the value and the advantages each get a last hidden layer of their own
     """
 
     mixture: th.Tensor
@@ -38,15 +39,17 @@ class QNetwork(nn.Module):
         outputs_per_action: int,
         dueling: bool,
         noisy_sigma: float | None,
+        separate_streams: bool = False,
     ) -> None:
         super().__init__()
         self.features_extractor = features_extractor
-        self.dueling = dueling
+        self.dueling, self.separate_streams = dueling, separate_streams and dueling
         self.n_actions, self.outputs_per_action = n_actions, outputs_per_action
         self.layers = nn.ModuleList()
         sizes = [features_extractor.features_dim, *net_arch, (n_actions + dueling) * outputs_per_action]
         for depth in range(len(net_arch) + 1):
-            shape = sizes[depth], sizes[depth + 1]
+            side_by_side = 2 if self.separate_streams and depth == len(net_arch) - 1 else 1
+            shape = sizes[depth], side_by_side * sizes[depth + 1]
             if noisy_sigma is not None and depth >= len(net_arch) - 1:
                 self.layers.append(NoisyLinear(*shape, sigma=noisy_sigma))
             else:
@@ -92,6 +95,10 @@ class QNetwork(nn.Module):
         shape = -1, self.n_actions, self.outputs_per_action
         if not self.dueling:
             return last(hidden, noise).view(shape)
+        if self.separate_streams:
+            value, advantages = (last(half.contiguous(), noise) for half in hidden.chunk(2, dim=1))
+            streams = th.cat([value[:, : self.outputs_per_action], advantages[:, self.outputs_per_action :]], dim=1)
+            return self.combine_streams(streams).view(shape)
         if (noise is not None and noise.groups is None) or _is_few(hidden):
             return self.combine_streams(last(hidden, noise)).view(shape)
         # The streams combine linearly, so rows that share their weights combine those, once.

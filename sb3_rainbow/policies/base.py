@@ -1,7 +1,7 @@
 """Rainbow's policy: an online and a target network, and the head that gives their outputs a meaning."""
 
 import copy
-import math
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -29,6 +29,13 @@ _MAX_DEFAULT_BUFFER_BYTES = 2 * 2**30
 _SHARED_WORK, _LARGE_WORK = 16_000_000, 500_000_000
 
 
+def pacing(updates_per_step: float) -> dict[str, int]:
+    """The shortest round that comes within 5% of this many updates a vector step."""
+    rounds = ((steps, steps * updates_per_step) for steps in itertools.count(1))
+    steps, updates = next(each for each in rounds if abs(round(each[1]) - each[1]) <= 0.05 * each[1])
+    return {"train_freq": steps, "gradient_steps": round(updates)}
+
+
 class RainbowPolicy(BasePolicy):
     """The policy for flat observations, and the base of the others.
 
@@ -37,6 +44,7 @@ class RainbowPolicy(BasePolicy):
     :param net_arch: the hidden layers' widths
     :param layer_norm: normalise the first hidden layer
     :param noisy_sigma: the noisy layers' initial sigma, before division by the square root of the fan-in
+    :param separate_streams: give each dueling stream a last hidden layer of its own, as Wang et al. do
     """
 
     action_space: spaces.Discrete
@@ -62,6 +70,7 @@ class RainbowPolicy(BasePolicy):
         noisy: bool = True,
         head: Head | None = None,
         risk: Risk | None = None,
+        separate_streams: bool = False,
     ) -> None:
         super().__init__(
             observation_space,
@@ -79,6 +88,9 @@ class RainbowPolicy(BasePolicy):
         self.activation_fn, self.layer_norm = activation_fn, checks.switch("layer_norm", layer_norm)
         sigma = self.default_noisy_sigma if noisy_sigma is None else noisy_sigma
         self.noisy_sigma = checks.number("noisy_sigma", sigma, 0)
+        self.separate_streams = checks.switch("separate_streams", separate_streams)
+        if separate_streams and not self.net_arch:
+            raise ValueError("separate_streams needs a hidden layer, and net_arch is empty.")
         self.dueling, self.noisy, self.risk = dueling, noisy, risk
         self.head = CategoricalHead() if head is None else head
         self._inputs = Inputs(observation_space, normalize_images)
@@ -95,16 +107,14 @@ class RainbowPolicy(BasePolicy):
     @classmethod
     def default_hyperparameters(cls, n_envs: int, observation_space: spaces.Space) -> dict[str, Any]:
         """What :class:`~sb3_rainbow.RainbowDQN` uses for arguments left at None. The rate is its schedule's peak."""
-        # Many envs make data cheap, so updates per vector step grow only as the square root of their number.
-        updates_per_step = min(math.sqrt(n_envs), 16) / 2
+        # Up to 64 envs, each transition is replayed as often as with one. More envs are a sign that data is cheap.
+        updates_per_step = n_envs / 2 if n_envs <= 64 else max(8, 2048 // n_envs)
         affordable = _MAX_DEFAULT_BUFFER_BYTES // codec_for(observation_space).nbytes
-        return {
+        return pacing(updates_per_step) | {
             "learning_rate": 1e-3,
             "buffer_size": max(min(max(100_000, 1000 * n_envs), 2_000_000, affordable), 16 * n_envs),
             "learning_starts": max(1000, 10 * n_envs),
-            "batch_size": 128 if n_envs < 64 else 256 if n_envs < 1024 else 512,
-            "train_freq": max(1, round(1 / updates_per_step)),
-            "gradient_steps": max(1, round(updates_per_step)),
+            "batch_size": 128 if n_envs <= 64 else 256 if n_envs < 1024 else 512,
             "gamma": 0.99,
             "n_steps": 3,
             "target_update_gradient_steps": 50,
@@ -118,7 +128,8 @@ class RainbowPolicy(BasePolicy):
     def q_net_over(self, body: BaseFeaturesExtractor, n_actions: int) -> QNetwork:
         layers = self.net_arch, self.activation_fn, self.layer_norm
         sigma = self.noisy_sigma if self.noisy else None
-        return QNetwork(body, *layers, n_actions, self.head.outputs_per_action, self.dueling, sigma)
+        outputs = n_actions, self.head.outputs_per_action
+        return QNetwork(body, *layers, *outputs, self.dueling, sigma, self.separate_streams)
 
     def frozen_copy(self) -> QNetwork:
         """A network with the online one's weights, and no tensor in common with it."""
@@ -224,7 +235,7 @@ class RainbowPolicy(BasePolicy):
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = ("activation_fn", "features_extractor_class", "features_extractor_kwargs", "dueling", "noisy", "risk")
-        own += ("optimizer_class", "optimizer_kwargs", "head")  # type: ignore[assignment]
+        own += ("optimizer_class", "optimizer_kwargs", "head", "separate_streams")  # type: ignore[assignment]
         arguments = super()._get_constructor_parameters() | {name: getattr(self, name) for name in own}
         return arguments | self.architecture() | {"lr_schedule": self._dummy_schedule}
 

@@ -78,7 +78,7 @@ class TorchView(nn.Module):
         turns = th.arange(4, device=planes.device)
         walls = th.cat([row, own_width - 1 - column, own_height - 1 - row, column], 1).gather(1, (heading + turns) % 4)
         length, area = (links != 0).sum(dim=1, keepdim=True), own_height * own_width
-        parities = (2 * (walls[:, :2] % 2) - 1) * layout.parity
+        parities = (2 * (walls[:, :2] % 2) - 1) * int(layout.parity)
         parts += [(walls / wall_reach).clamp(max=1), length / area, parities]
         if layout.any_size:
             free = (area - length).clamp(min=1)

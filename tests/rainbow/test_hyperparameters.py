@@ -2,6 +2,7 @@
 
 import inspect
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -147,3 +148,31 @@ def test_learn_stops_at_its_budget_and_chunks_of_any_size_give_one_run():
         go_on(chunked, steps)
     assert whole.num_timesteps == chunked.num_timesteps == 90 and whole.n_updates == chunked.n_updates == 14
     np.testing.assert_array_equal(whole.policy.parameters_to_vector(), chunked.policy.parameters_to_vector())
+
+
+def trained_per_transition(model):
+    return model.gradient_steps * model.batch_size / (model.train_freq.frequency * model.n_envs)
+
+
+@pytest.mark.parametrize("n_envs", [1, 3, 8, 64])
+def test_default_replay_ratio_holds_from_one_env_to_64(n_envs):
+    assert trained_per_transition(RainbowDQN("MlpPolicy", gym.make_vec("CartPole-v1", n_envs))) == 64
+
+
+@pytest.mark.parametrize(("n_envs", "ratio"), [(1, 8), (7, 5.5), (64, 0.3)])
+def test_replay_ratio_sets_the_pace_and_follows_changes(n_envs, ratio):
+    model = tiny_model(gym.make_vec("CartPole-v1", n_envs), train_freq=None, replay_ratio=ratio, learning_starts=0)
+    model.learn(10 * model.train_freq.frequency * n_envs)
+    assert model.n_updates * model.batch_size / model.num_timesteps == pytest.approx(ratio, rel=0.05)
+    model.batch_size = 50
+    assert trained_per_transition(model) == pytest.approx(ratio, rel=0.05)
+    assert trained_per_transition(reloaded(model, gym.make_vec("CartPole-v1", 5))) == pytest.approx(ratio, rel=0.05)
+    model.gradient_steps = 3
+    assert (model.replay_ratio, model.gradient_steps) == (None, 3)
+    model.replay_ratio = 2
+    assert trained_per_transition(model) == pytest.approx(2, rel=0.05)
+
+
+def test_replay_ratio_with_a_stated_pace_is_refused():
+    with pytest.raises(ValueError, match="not both"):
+        tiny_model(replay_ratio=4, gradient_steps=2)

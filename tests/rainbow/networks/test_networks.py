@@ -60,6 +60,18 @@ def test_dueling_on_the_weights_gives_the_outputs_and_gradients_of_dueling_on_ea
     th.testing.assert_close(outputs_and_gradients(ours), outputs_and_gradients(expected))
 
 
+def test_separate_streams_are_wang_et_als_two_branches():
+    network = tiny_model(noisy=False, policy_kwargs={"net_arch": [8, 6], "separate_streams": True}).policy.q_net
+    inputs, (*trunk, hidden, _, last) = th.randn(40, 4), network.layers
+    shared = th.nn.Sequential(*trunk)(inputs)
+
+    def branch(units, rows):
+        return (shared @ hidden.weight[units].T + hidden.bias[units]).relu() @ last.weight[rows].T + last.bias[rows]
+
+    value, advantages = branch(slice(6), slice(51)), branch(slice(6, 12), slice(51, None)).view(40, 2, 51)
+    th.testing.assert_close(network(inputs), value[:, None] + advantages - advantages.mean(dim=1, keepdim=True))
+
+
 @pytest.mark.skipif(not th.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize("with_gradient", [False, True])
 def test_products_through_onednn_are_float32_on_any_cpu(with_gradient, monkeypatch):

@@ -1,0 +1,86 @@
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from torch.utils._pytree import tree_map
+from toy_envs import Sampled, snakes, tiny_model
+
+from sb3_rainbow import GymnasiumVecEnv, load_pretrained
+from sb3_rainbow.experiments.cli import main
+from sb3_rainbow.export import export_onnx
+
+IMAGE = spaces.Box(0, 255, (3, 8, 8), np.uint8)
+MODELS = {
+    "mlp": lambda: tiny_model(gym.make_vec("CartPole-v1", 40), head="quantile"),
+    "discrete": lambda: tiny_model(gym.make_vec("FrozenLake-v1", 40), distributional=False),
+    "cnn": lambda: tiny_model(snakes(40), "CnnPolicy"),
+    "dict": lambda: tiny_model(
+        DummyVecEnv([lambda: Sampled(spaces.Dict(image=IMAGE, kind=spaces.Discrete(3)))] * 40), "MultiInputPolicy"
+    ),
+    "snake": lambda: tiny_model(snakes(40), "SnakePolicy"),
+    "absolute": lambda: tiny_model(snakes(40, actions="absolute", observation="planes"), "SnakePolicy"),
+}
+
+
+def batches(model):
+    """An example to record with, and others of other sizes."""
+    first = model.env.reset()
+    for _ in range(3):
+        later = model.env.step(np.random.default_rng(0).integers(model.action_space.n, size=40))[0]
+    first, later = (dict(each) if isinstance(each, dict) else each for each in (first, later))
+    return [
+        tree_map(lambda each, n=n: th.tensor(each[:n]), batch) for batch, n in ((first, 3), (later, 40), (later, 1))
+    ]
+
+
+def plain(batch):
+    return tree_map(th.Tensor.numpy, batch)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", MODELS)
+def test_traced_and_exported_policies_give_the_models_values(name):
+    model = MODELS[name]()
+    example, *others = batches(model)
+    policy, any_number = model.policy.eval(), tree_map(lambda _: {0: th.export.Dim.DYNAMIC}, example)
+    traced = th.jit.trace(policy, (example,), check_trace=False)
+    exported = th.export.export(policy, (example,), dynamic_shapes=(any_number,)).module()
+    for batch in others:
+        for record in (traced, exported):
+            assert record(batch).detach().numpy() == pytest.approx(model.q_values(plain(batch)), abs=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchs_own_onnx_export_takes_any_batch():
+    model = MODELS["snake"]()
+    example, *others = batches(model)
+    program = th.onnx.export(model.policy.eval(), (example,), dynamic_shapes=({0: "batch"},), verbose=False)
+    session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+    for batch in map(plain, others):
+        assert session.run(None, {"obs": batch})[0] == pytest.approx(model.q_values(batch), abs=1e-5)
+
+
+def test_an_onnx_file_holds_the_normaliser(tmp_path):
+    env = VecNormalize(GymnasiumVecEnv(gym.make_vec("CartPole-v1", 4)))
+    model = tiny_model(env, gradient_steps=1).learn(100)
+    export_onnx(model, tmp_path / "model.onnx")
+    raw = env.get_original_obs()
+    (values,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"observations": raw})
+    assert values == pytest.approx(model.q_values(env.normalize_obs(raw)), abs=1e-4)
+    assert values != pytest.approx(model.q_values(raw), abs=1e-4)
+
+
+def test_the_command_exports_an_agent_that_plays_as_the_model_does(tmp_path, capsys):
+    assert main(["export", "pretrained", str(tmp_path / "agent.onnx"), "--env", "Snake-10x10-v0"]) == 0
+    session, model = onnxruntime.InferenceSession(tmp_path / "agent.onnx"), load_pretrained("Snake-10x10-v0")
+    env = gym.make_vec("Snake-10x10-v0", 7)
+    boards, _ = env.reset(seed=0)
+    for _ in range(300):
+        values = session.run(["q_values"], {"observations": boards})[0]
+        assert values == pytest.approx(model.q_values(boards), abs=1e-3)
+        boards = env.step(values.argmax(axis=1))[0]
+    assert main(["export", "cycle", str(tmp_path / "solver.onnx")]) == 2
+    assert "solver" in capsys.readouterr().err

@@ -1,0 +1,46 @@
+"""Every Python sample in the manual runs, at a cut budget. A page's samples run in order, as one program."""
+
+import functools
+import re
+from pathlib import Path
+
+import pytest
+
+import sb3_rainbow
+from sb3_rainbow import RainbowDQN
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page.name: page for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+SAMPLES = {name: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for name, page in PAGES.items()}
+
+
+@pytest.mark.filterwarnings("ignore:This learn")
+@pytest.mark.parametrize("name", sorted(name for name in PAGES if SAMPLES[name]))
+def test_samples_run(name, monkeypatch, tmp_path):
+    learn = RainbowDQN.learn
+
+    def learn_briefly(model, total_timesteps, *arguments, **options):
+        before, rollout = model.n_updates, model.n_envs * model.train_freq.frequency
+        learn(model, model.learning_starts + 3 * rollout, *arguments, **options)
+        assert model.n_updates > before
+        return model
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(RainbowDQN, "learn", learn_briefly)
+    monkeypatch.setattr(sb3_rainbow, "evaluate", functools.partial(sb3_rainbow.evaluate, n_games=2, max_steps=5))
+    names = {"__name__": "sample"}
+    for sample in SAMPLES[name]:
+        exec(sample, names)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("name", sorted(PAGES))
+def test_links_lead_somewhere(name):
+    prose = re.sub(r"`[^`]*`", "", PAGES[name].read_text())
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = PAGES[name].parent / (path or name)
+        assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
