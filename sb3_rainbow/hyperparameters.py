@@ -174,7 +174,8 @@ class Hyperparameters:
 
     def filled(self, defaults: Mapping[str, Any], n_envs: int, names: Collection[str] = ()) -> "Hyperparameters":
         """With a policy's defaults in place of None, for these names or all. A switch that is off outranks a part."""
-        switches = {"head": self.distributional, "target": self.double, "risk": self.distributional}
+        switches = {"head": self.distributional, "target": self.double, "exploration": self.noisy}
+        switches["risk"] = self.distributional and self.head in (None, "categorical")  # Others may have no spread.
         wanted = [name for name in names or defaults if name in defaults and switches.get(name, True)]
         values = vars(self) | {name: defaults[name] for name in wanted if vars(self)[name] is None}
         if self.replay_ratio is not None:

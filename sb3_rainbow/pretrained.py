@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch as th
 
@@ -91,6 +92,10 @@ def import_agent(stem: str | os.PathLike[str], env: Any = None, device: str = "a
     weights |= {name.replace("q_net.", "q_net_target.", 1): value for name, value in weights.items()}
 
     hyperparameters = settings["hyperparameters"] | {"learning_rate": _GENTLE_RATE, "seed": changes.pop("seed", None)}
+    # None would take the parts that the policy has since made its defaults.
+    hyperparameters = (
+        {"risk": "neutral"} | ({"exploration": "greedy"} if hyperparameters["noisy"] else {}) | hyperparameters
+    )
     for name, kinds in _PARTS.items():
         if isinstance(part := hyperparameters.get(name), dict):
             hyperparameters[name] = kinds[part["name"]](**part["arguments"])
@@ -112,10 +117,17 @@ def import_agent(stem: str | os.PathLike[str], env: Any = None, device: str = "a
 
 
 def load_pretrained(
-    env_id: str = "Snake-20x20-v0", env: Any = None, device: str = "auto", **changes: Any
+    env_id: str = "Snake-20x20-v0", env: Any = None, device: str = "auto", agent: str = "lanes", **changes: Any
 ) -> RainbowDQN:
-    """The best agent that we have trained for this id. The other arguments are those of :func:`import_agent`."""
+    """A shipped agent, which plays boards of any size. The other arguments are those of :func:`import_agent`.
+
+    :param env_id: what it plays if there is no ``env``
+    :param agent: "lanes", which was taught a strategy and is the stronger, or "self-taught"
+    """
     shipped = sorted(path.stem for path in _SHIPPED.glob("*.json"))
-    if env_id not in shipped:
-        raise ValueError(f"There is no pretrained agent for {env_id!r}: choose from {', '.join(shipped)}.")
-    return import_agent(_SHIPPED / env_id, env, device, **changes)
+    if agent not in shipped:
+        raise ValueError(f"There is no pretrained agent {agent!r}: choose from {', '.join(shipped)}.")
+    game = gym.spec(json.loads((_SHIPPED / f"{agent}.json").read_bytes())["env"]["id"]).entry_point
+    if env_id not in (ids := [name for name, spec in gym.registry.items() if spec.entry_point == game]):
+        raise ValueError(f"There is no pretrained agent for {env_id!r}: choose from {', '.join(ids)}.")
+    return import_agent(_SHIPPED / agent, Task(env_id).make(1) if env is None else env, device, **changes)

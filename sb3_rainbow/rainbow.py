@@ -255,7 +255,8 @@ class RainbowDQN(OffPolicyAlgorithm):
         if deterministic or (settings.noisy and settings.exploration is None):
             actions = values.argmax(axis=1)
         else:
-            actions = (settings.exploration or EpsilonGreedy())(values, self.exploration_rate)
+            explore = settings.exploration or EpsilonGreedy()
+            actions = (explore if observation is self._last_obs else explore.in_play)(values, self.exploration_rate)
         actions = actions + self.action_space.start
         return (actions if is_batch else actions.reshape(())), state
 

@@ -32,6 +32,12 @@ def lane_exits(row: int, column: int) -> tuple[int, int]:
     return (_UP if column & 1 else _DOWN), (_RIGHT if row & 1 else _LEFT)
 
 
+def moved_in_lane(games: Games) -> np.ndarray:
+    """For each game, whether its last move kept to the right. One that did not kept to the left."""
+    snakes = games.snakes[["head_row", "head_column", "heading"]].tolist()
+    return np.array([heading in lane_exits(row, column) for row, column, heading in snakes])
+
+
 @lean_kernel
 def _is_empty_block(links: np.ndarray, snake: Snake, row: int, column: int) -> bool:
     """Whether the 2x2 block that holds this cell is on the board, and free."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sb3_rainbow.experiments.snake import PRESETS, SOLVER_NAMES
+from sb3_rainbow.experiments.snake import AGENTS, PRESETS, SOLVER_NAMES
 from sb3_rainbow.experiments.stopping import STOPPED_STATUS, on_stop_signals
 from sb3_rainbow.experiments.studies import BUILT_IN_STUDIES
 
@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
 
     assignments: dict[str, Any] = {"action": "append", "type": _assignment, "default": [], "metavar": "KEY=VALUE"}
     train = command("train", "train an agent, evaluate it, and leave a run folder")
-    train.add_argument("--preset", choices=PRESETS, help="a recipe for Snake (default: quick)")
+    train.add_argument("--preset", choices=PRESETS, help="a recipe for Snake (default: self-taught-quick)")
     train.add_argument("--steps", type=_count, metavar="N", help="transitions over all envs")
     train.add_argument("--n-envs", type=_count, metavar="N")
     train.add_argument("--seed", type=_count, metavar="S")
@@ -62,7 +62,8 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--set", **assignments, help="a hyperparameter or setting, such as prioritized=false")
     train.add_argument("--resume", type=Path, metavar="DIR", help="carry on from this run's last checkpoint")
 
-    model_help = f"a run folder, a model file, 'pretrained', or a solver: {', '.join(SOLVER_NAMES)}"
+    network_help = f"a run folder, a model file or a shipped agent ({', '.join(AGENTS)})"
+    model_help = f"{network_help}, or a solver ({', '.join(SOLVER_NAMES)})"
     evaluating = command("evaluate", "play seeded games with noise off and on")
     evaluating.add_argument("model", metavar="MODEL", help=model_help)
     evaluating.add_argument("--games", type=_count, default=256, metavar="N")
@@ -79,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     watch.add_argument("--speed", type=_count, default=60, help="steps a second in the window")
 
     export = command("export", "write a model as an ONNX graph from observations to Q-values")
-    export.add_argument("model", metavar="MODEL", help="a run folder, a model file or 'pretrained'")
+    export.add_argument("model", metavar="MODEL", help=network_help)
     export.add_argument("file", type=Path, metavar="FILE.onnx")
 
     study = command("study", "train variants on several seeds, and report how they compare")

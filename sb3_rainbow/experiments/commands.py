@@ -82,7 +82,7 @@ def _train(options: Namespace) -> int:
             with training_progress(settings.steps) as report:
                 run = Run(folder, report, options.device)
                 start = f"Resuming from step {run.model.num_timesteps:,} of" if options.resume else "Training for"
-                where = f"{settings.env} ({settings.n_envs} envs{snake.describe_shaping(settings)}) in {folder.path}"
+                where = f"{settings.env} ({settings.n_envs} envs{snake.describe_training(settings)}) in {folder.path}"
                 print(f"{start} {settings.steps:,} steps on {where}", flush=True)
                 run.train()
             print("Evaluating...", flush=True)
@@ -121,7 +121,7 @@ def _export(options: Namespace) -> int:
     model = open_model(options.model, options.env, options.device)
     if model is None:
         raise ValueError(f"{options.model} is a solver, which has no network to export.")
-    if options.env_set or (options.env and options.model != "pretrained"):
+    if options.env_set or (options.env and options.model not in snake.AGENTS):
         raise ValueError("A model is exported for the env that it trained on: leave out --env and --env-set.")
     export_onnx(model, options.file)
     print(f"Wrote {options.file}, and checked it against the model with onnxruntime.")

@@ -1,4 +1,4 @@
-"""What MODEL means on the command line: a run folder, a model file, "pretrained" or a solver's name."""
+"""What MODEL means on the command line: a run folder, a model file, a shipped agent or a solver."""
 
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -25,13 +25,13 @@ def open_model(name: str, env_id: str | None, device: str) -> Any:
         folder = RunFolder(path.parent)
         is_of_a_run = path in (folder.model, folder.best_model, folder.checkpoint) and folder.settings_file.exists()
         return load_model(folder.read_settings() if is_of_a_run else RunSettings(), path, device)
-    if name == "pretrained":
-        return load_pretrained(env_id or snake.DEFAULT_ENV, device=device)
+    if name in snake.AGENTS:
+        return load_pretrained(env_id or snake.DEFAULT_ENV, device=device, agent=snake.AGENTS[name])
     if name in snake.SOLVER_NAMES:
         return None
     raise FileNotFoundError(
-        f"There is no model at {path}: give a run folder, a model file, 'pretrained' or a solver "
-        f"({', '.join(snake.SOLVER_NAMES)})."
+        f"There is no model at {path}: give a run folder, a model file, a shipped agent ({', '.join(snake.AGENTS)}) "
+        f"or a solver ({', '.join(snake.SOLVER_NAMES)})."
     )
 
 

@@ -38,6 +38,7 @@ class RunSettings:
     wrappers: list[str | dict[str, Any]] | None = None
     lane_penalty: float = 0.0
     crash_penalty: float = 0.0
+    pocket_penalty: float = 0.0
     phase_in_steps: int = 0
     hyperparameters: dict[str, Any] = field(default_factory=dict)
     peak_learning_rate: float | None = None
@@ -51,7 +52,7 @@ class RunSettings:
     def __post_init__(self) -> None:
         for name, lowest in _COUNTS.items():
             object.__setattr__(self, name, checks.whole_number(name, getattr(self, name), lowest))
-        for name in ("lane_penalty", "crash_penalty"):
+        for name in ("lane_penalty", "crash_penalty", "pocket_penalty"):
             checks.number(name, getattr(self, name), 0)
         if not isinstance(self.env, str):
             raise ValueError(f"env={self.env!r} is not allowed: use an id such as 'CartPole-v1'.")
@@ -109,8 +110,14 @@ class RunSettings:
 
 def settings_for(preset: str | None, changes: Mapping[str, Any]) -> RunSettings:
     """A preset's settings, with ``changes``."""
-    recipe = snake.PRESETS[preset] if preset else snake.default_preset(RunSettings().updated(changes))
-    return RunSettings().updated(recipe).updated(changes).with_usual_preprocessing()
+    asked = RunSettings().updated(changes)
+    recipe = snake.preset(preset, asked)
+    settings = RunSettings().updated(recipe).updated(changes)
+    if "wrappers" in recipe:  # The user's own go outside them.
+        settings = settings.updated(
+            {"wrappers": snake.on_own_board(recipe["wrappers"], settings) + (asked.wrappers or [])}
+        )
+    return settings.with_usual_preprocessing()
 
 
 def _as_stored(key: str, value: Any) -> Any:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
+import numpy as np
 
 from snake_gym.constants import MAX_SIDE, Direction
 
@@ -11,26 +12,55 @@ if TYPE_CHECKING:
 
 DEFAULT_ENV = "Snake-20x20-v0"
 SOLVER_NAMES = ("random", "greedy", "cycle", "cell_tree")
+AGENTS = {"pretrained": "lanes", "self-taught": "self-taught"}  # Their names as a MODEL, and in load_pretrained.
 LIVE_LENGTH_COLUMN = "rollout/live_length_mean"
-CURVES = {LIVE_LENGTH_COLUMN: "length of live snakes"}
+CURVES = {LIVE_LENGTH_COLUMN: "length of live snakes", "rollout/largest_board_cells": "cells of the largest board"}
 
-# Training rewards that teach the snake to keep to lanes. Evaluation always uses the default rules.
-_LANES: dict[str, Any] = {
-    "lane_penalty": 1.0,
-    "crash_penalty": 2.0,
+_CURRICULUM, _MIX = "snake_gym.curricula:SizeCurriculum", "snake_gym.curricula:MixedSizes"
+_RESTARTS, _DEATH = "snake_gym.restarts:LateRestarts", "snake_gym.penalties:DeathPenalty"
+_LARGEST = 20  # Among a preset's sizes, it stands for the env's own board.
+
+# docs/results.md gives each preset as Python, and what it reaches. Evaluation always uses the default rules.
+_FEW_GAMES: dict[str, Any] = {"n_envs": 256, "buffer_size": 500_000, "noisy": False, "prioritized": False}
+_LONG = {"n_envs": 512, "buffer_size": 1_000_000, "batch_size": 512, "gradient_steps": 1}
+_SELF_TAUGHT = _FEW_GAMES | {
+    "training_env_kwargs": {"win_reward": 15, "starvation_kills": True},
+    "wrappers": [
+        {_CURRICULUM: {"sizes": [6, 8, 10, 12, 14, 16, 20], "threshold": 0.7, "window": 50}},
+        {_RESTARTS: {"probability": 0.4}},
+        {_DEATH: {"schedule": [[0, 0], [1_000_000, 8]]}},
+    ],
+    "head": {"scalar": {"huber_delta": None}},  # A Huber loss would make light of rare deaths.
+    "exploration": {"softmax": {"temperature": 0.03, "spread": 3}},
+    "gamma": 0.997,
+    "n_steps": 16,
+}
+_LANES = _FEW_GAMES | {
+    "lane_penalty": 3.0,
+    "crash_penalty": 4.0,
+    "pocket_penalty": 1.5,
     "phase_in_steps": 1_000_000,
-    "v_min": -4,  # The worst single move. A fitted support would spend its atoms on early runs of strays.
-    "policy_kwargs": {"features_extractor_kwargs": {"radius": 3, "link_radius": 3}},
-    "n_envs": 256,  # Few enough that games reach their end within the run.
-    "buffer_size": 1_000_000,
+    "wrappers": [
+        {_MIX: {"sizes": [6, 10, 14, [6, 20], [18, 10], 20, 20, 20, 20, 20]}},
+        {_RESTARTS: {"probability": 0.4, "min_fill": 0.3}},
+    ],
+    # The hottest games try moves out of lane, whose values would otherwise drift.
+    "exploration": {"softmax": {"temperature": 0.03, "spread": 15}},
+    "v_min": -8,  # The worst single move. A fitted support would spend its atoms on early runs of strays.
+    "gamma": 0.99,
+    "risk": "neutral",
 }
-# docs/results.md gives what each one reaches.
 PRESETS: dict[str, dict[str, Any]] = {
-    "quick": _LANES | {"steps": 5_000_000, "prioritized": False},
-    "plain": {"n_envs": 2048, "steps": 8_000_000},
+    "self-taught-quick": _SELF_TAUGHT | {"steps": 9_000_000},
+    "self-taught": _SELF_TAUGHT
+    | _LONG
+    | {"steps": 120_000_000, "peak_learning_rate": 7e-4, "policy_kwargs": {"net_arch": [192, 128]}},
+    "plain": {"n_envs": 2048, "steps": 20_000_000},
+    "quick": _LANES | {"steps": 5_000_000},
     "best-10x10": _LANES | {"env": "Snake-10x10-v0", "steps": 6_000_000},
-    "best-20x20": _LANES | {"steps": 20_000_000, "buffer_size": 2_000_000, "prioritized": False},
+    "best-20x20": _LANES | _LONG | {"steps": 50_000_000},
 }
+_NEEDING_ATOMS = {"head", "distributional", "n_atoms", "v_min", "v_max", "risk"}
 
 
 def is_snake(env_id: str) -> bool:
@@ -38,31 +68,66 @@ def is_snake(env_id: str) -> bool:
     return spec is not None and str(spec.entry_point).startswith("snake_gym.")
 
 
-def default_preset(asked: "RunSettings") -> dict[str, Any]:
+def preset(name: str | None, asked: "RunSettings") -> dict[str, Any]:
+    """The named preset, or the default for these settings, less what they take the place of."""
+    name = name or _default_preset(asked)
+    given, recipe = asked.hyperparameters, PRESETS.get(name, {})
+    replaced = {"head"} if _NEEDING_ATOMS & given.keys() else set()
+    replaced |= {"v_min"} if isinstance(given.get("head"), dict) else set()  # Its range is among its own arguments.
+    if any(key.startswith("exploration") for key in given):
+        replaced.add("exploration")
+    return {key: value for key, value in recipe.items() if key not in replaced}
+
+
+def _default_preset(asked: "RunSettings") -> str:
     """Other algorithms and other envs have none: their defaults are meant for one env."""
     if not (is_snake(asked.env) and asked.is_rainbow):
-        return {}
-    # The lanes need even sides, and their recipe suits only the default observation, rewards and network.
+        return ""
+    # The recipes need even sides, and suit only the default observation, rewards and network.
     even_sides = range(0, MAX_SIDE + 1, 2)
     default_task = all(key in ("height", "width") and side in even_sides for key, side in asked.env_kwargs.items())
-    own_extractor = "features_extractor_class" in asked.hyperparameters.get("policy_kwargs", {})
-    default_network = asked.policy in (None, "SnakePolicy") and not own_extractor
-    preset = PRESETS["quick" if default_task and default_network and not asked.wrappers else "plain"]
-    has_built_head = isinstance(asked.hyperparameters.get("head"), dict)  # Its range is among its own arguments.
-    return {key: value for key, value in preset.items() if not (has_built_head and key == "v_min")}
+    network = asked.hyperparameters.get("policy_kwargs") or {}
+    default_network = asked.policy in (None, "SnakePolicy") and "features_extractor_class" not in network
+    if not (default_task and default_network) or asked.wrappers:
+        return "plain"
+    return "quick" if _is_shaped(asked) else "self-taught-quick"
+
+
+def on_own_board(wrappers: list[Any], settings: "RunSettings") -> list[Any]:
+    """A preset's wrappers, with their sizes cut or stretched to the env's board."""
+    if not is_snake(settings.env):
+        raise ValueError(f"That preset is a recipe for Snake, not for {settings.env}: leave it out.")
+    with gym.make(settings.env, **settings.env_kwargs) as env:
+        config = env.get_wrapper_attr("batch").config
+    board = [config.height, config.width]
+
+    def fitted(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        if name not in (_CURRICULUM, _MIX):
+            return arguments
+        sizes = [board if size == _LARGEST else np.minimum(size, board).tolist() for size in arguments["sizes"]]
+        return arguments | {"sizes": sizes[: sizes.index(board) + 1] if name == _CURRICULUM else sizes}
+
+    return [{name: fitted(name, arguments)} for entry in wrappers for name, arguments in entry.items()]
+
+
+def _is_shaped(settings: "RunSettings") -> bool:
+    return bool(settings.lane_penalty or settings.crash_penalty or settings.pocket_penalty)
 
 
 def shaped(env: Any, settings: "RunSettings", steps_done: int) -> Any:
     """``env`` with the run's training rewards."""
-    if not (settings.lane_penalty or settings.crash_penalty):
+    if not _is_shaped(settings):
         return env
     from snake_gym.lanes import LaneShaping
 
-    return LaneShaping(env, settings.lane_penalty, settings.crash_penalty, max(0, settings.phase_in_steps - steps_done))
+    phase_in = max(0, settings.phase_in_steps - steps_done)
+    return LaneShaping(env, settings.lane_penalty, settings.crash_penalty, phase_in, settings.pocket_penalty)
 
 
-def describe_shaping(settings: "RunSettings") -> str:
-    return f", lane penalty {settings.lane_penalty:g}" if settings.lane_penalty else ""
+def describe_training(settings: "RunSettings") -> str:
+    notes = [f"lane penalty {settings.lane_penalty:g}"] if settings.lane_penalty else []
+    notes += ["some on smaller boards" for name in (_CURRICULUM, _MIX) if name in str(settings.wrappers)]
+    return "".join(f", {note}" for note in notes)
 
 
 def board_policy(settings: "RunSettings", observation_space: Any) -> tuple[str, dict[str, Any]] | None:
@@ -81,11 +146,18 @@ def board_policy(settings: "RunSettings", observation_space: Any) -> tuple[str, 
 
 def live_figures(env: Any) -> dict[str, float]:
     """Columns for the log. The best games are the ones still running, so finished ones lag the agent."""
+    from snake_gym.lanes import moved_in_lane
     from snake_gym.vector_env import SnakeVectorEnv
 
     if not isinstance(env, SnakeVectorEnv):
         return {}
-    return {LIVE_LENGTH_COLUMN: float(env.batch.games.snakes["length"].mean())}
+    snakes, in_lane = env.batch.games.snakes, moved_in_lane(env.batch.games)
+    cells = snakes["height"].astype(int) * snakes["width"]
+    figures = {LIVE_LENGTH_COLUMN: snakes["length"].mean(), "rollout/largest_board_cells": cells.max()}
+    figures["rollout/keep_right_share"] = in_lane.mean()
+    if (is_late := 2 * snakes["length"] >= cells).any():
+        figures["rollout/late_keep_right_share"] = in_lane[is_late].mean()
+    return {name: float(value) for name, value in figures.items()}
 
 
 def action_names(env: Any) -> list[str]:

@@ -21,6 +21,10 @@ class Exploration(Part, ABC):
         :param epsilon: the scheduled rate, which goes from ``exploration_initial_eps`` to ``exploration_final_eps``
         """
 
+    def in_play(self, values: np.ndarray, epsilon: float) -> np.ndarray:
+        """For ``predict(deterministic=False)``, whose rows are not the training games."""
+        return self(values, epsilon)
+
 
 def uniform_actions(allowed: np.ndarray) -> np.ndarray:
     return (np.random.random(allowed.shape) + allowed).argmax(axis=1)
@@ -48,7 +52,7 @@ class EpsilonGreedy(Exploration):
 class Softmax(Exploration):
     """Picks in proportion to ``exp(value / temperature)``, so it tries near ties and shuns what is plainly bad.
 
-    :param spread: the games' temperatures run from ``temperature / spread`` to ``temperature * spread``, so that
+    :param spread: training games' temperatures run from ``temperature / spread`` to ``temperature * spread``, so that
         some explore while others last long enough to reach the late game
     """
 
@@ -61,8 +65,10 @@ class Softmax(Exploration):
     def __call__(self, values: np.ndarray, epsilon: float) -> np.ndarray:
         # Steps of the golden ratio leave any run of games evenly spread, and the first at the middle.
         places = (0.5 + np.arange(len(values)) * (5**0.5 - 1) / 2) % 1
-        temperatures = self.temperature * self.spread ** (2 * places[:, None] - 1)
-        return (values + temperatures * np.random.gumbel(size=values.shape)).argmax(axis=1)
+        return self.in_play(values / self.spread ** (2 * places[:, None] - 1), epsilon)
+
+    def in_play(self, values: np.ndarray, epsilon: float) -> np.ndarray:
+        return (values + self.temperature * np.random.gumbel(size=values.shape)).argmax(axis=1)
 
 
 EXPLORATIONS: dict[str, type[Exploration]] = {"greedy": Greedy, "epsilon_greedy": EpsilonGreedy, "softmax": Softmax}

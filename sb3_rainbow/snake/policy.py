@@ -14,7 +14,9 @@ from sb3_rainbow.buffers.codecs import is_binary
 from sb3_rainbow.common import checks
 from sb3_rainbow.networks import FlatExtractor, Noise, QNetwork
 from sb3_rainbow.policies import RainbowPolicy
+from sb3_rainbow.policies.exploration import Softmax
 from sb3_rainbow.policies.inputs import Inputs
+from sb3_rainbow.policies.risk import Entropic
 from sb3_rainbow.snake.torch_view import TorchView
 from sb3_rainbow.snake.view import BOARD_PLANES, HEADING_FEATURES, ViewLayout, view_on_cpu
 from snake_gym.constants import MAX_SIDE, MIN_SIDE
@@ -118,7 +120,7 @@ class SnakePolicy(RainbowPolicy):
     """
 
     default_net_arch = (128, 128)
-    default_noisy_sigma = 0.3
+    default_noisy_sigma = 0.05
     default_extractor = SnakeExtractor
 
     def __init__(
@@ -147,6 +149,8 @@ class SnakePolicy(RainbowPolicy):
             "n_steps": 8,
             "target_update_gradient_steps": 20,
             "alpha": 0.2,
+            "risk": Entropic(1.5),  # By the mean, discounting favours fast and reckless play.
+            "exploration": Softmax(0.02, spread=3),
             "exploration_final_eps": 0.001,  # A random move often kills, and games last thousands of moves.
         }
 

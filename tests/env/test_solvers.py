@@ -6,7 +6,7 @@ import pytest
 from slow_snake import COMPASS, SlowSnake, plus
 
 from snake_gym import Outcome
-from snake_gym.lanes import LaneShaping
+from snake_gym.lanes import LaneShaping, moved_in_lane
 from snake_gym.solvers import SOLVERS
 
 ID = "Snake-6x6-v0"
@@ -115,3 +115,11 @@ def test_the_pocket_penalty_is_for_closing_a_ring_or_passing_a_hemmed_in_block()
 def test_a_solver_names_the_env_that_it_plays():
     env = gym.make_vec("Snake-6x6-v0", 2)
     assert SOLVERS["greedy"](env).env is env
+
+
+def test_moves_in_lane_are_those_that_shaping_does_not_charge():
+    env, rng = LaneShaping(gym.make_vec("Snake-10x10-v0", 200, food_reward=0), 1.0), np.random.default_rng(0)
+    env.reset(seed=0)
+    _, rewards, crashed, _, _ = env.step(rng.integers(3, size=200))
+    in_lane = moved_in_lane(env.unwrapped.batch.games)[~crashed]
+    assert 0.3 < in_lane.mean() < 0.7 and (in_lane == (rewards[~crashed] == 0)).all()

@@ -59,3 +59,12 @@ def test_softmax_picks_by_each_games_own_temperature(spread):
 def test_bad_arguments(make):
     with pytest.raises(ValueError, match="not allowed"):
         make()
+
+
+def test_a_games_place_in_the_batch_matters_in_training_alone():
+    model = tiny_model(
+        gym.vector.SyncVectorEnv([Bet] * 34), exploration=Softmax(1e-9, 1e19), noisy=False, learning_rate=0
+    )
+    model.learn(34 * 20)
+    assert model.replay_buffer.actions[2:20].std(axis=0).max() > 0.3
+    assert len(set(model.predict(np.zeros(500, int))[0])) == 1
