@@ -6,8 +6,10 @@
 import json
 import multiprocessing
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import gymnasium as gym
 import torch as th
@@ -53,7 +55,7 @@ def measure() -> dict[str, object]:
 if __name__ == "__main__":
     path, (name, seed) = ROOT / "benchmarks" / "results" / "tasks.json", sys.argv[1:]
     print(result := run(name, int(seed)))
-    with FileLock(path.with_suffix(".lock")):
+    with FileLock(Path(tempfile.gettempdir(), "snake-rainbow-tasks.lock")):
         saved = json.loads(path.read_text())
         saved["results"][f"{name}, seed {seed}"] = result
         path.write_text(json.dumps(saved) + "\n")

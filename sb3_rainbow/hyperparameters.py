@@ -190,7 +190,8 @@ class Hyperparameters:
         """New hyperparameters, and the parts that must hear of them. What could have no effect is refused."""
         refuse_unknown(changes)
         is_paced_by_hand = any(changes.get(name) is not None for name in _SET_BY_RATIO)
-        changes = {"replay_ratio": None if is_paced_by_hand else self.replay_ratio} | dict(changes)
+        kept: dict[str, Any] = {"replay_ratio": None if is_paced_by_hand else self.replay_ratio}
+        changes = kept | dict(changes)
         new, touched = Hyperparameters(**vars(self) | changes).filled(defaults, n_envs, changes), set()
         for name in (name for name in NAMES if getattr(new, name) != getattr(self, name)):
             touched |= set(DECLARED[name]["touches"].split())

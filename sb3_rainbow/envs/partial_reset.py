@@ -94,7 +94,7 @@ def reset_games(env: VectorEnv, mask: np.ndarray) -> tuple[Any, dict[str, Any]]:
     with ExitStack() as replacements:
         for layer in vector_layers(env):
             for kind, masked_reset in _MASKED_RESETS.items():
-                if isinstance(layer, kind):
+                if issubclass(type(layer), kind):
                     layer.reset = partial(_ignoring_arguments, partial(masked_reset, layer, mask))
                     replacements.callback(delattr, layer, "reset")
         return env.reset(options={"reset_mask": mask})

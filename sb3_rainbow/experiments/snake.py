@@ -36,20 +36,21 @@ _SELF_TAUGHT = _FEW_GAMES | {
     "n_steps": 16,
 }
 _LANES = _FEW_GAMES | {
-    "lane_penalty": 3.0,
+    "lane_penalty": 2.0,
     "crash_penalty": 4.0,
-    "pocket_penalty": 1.5,
+    "pocket_penalty": 1.0,
     "phase_in_steps": 1_000_000,
     "wrappers": [
         {_MIX: {"sizes": [6, 10, 14, [6, 20], [18, 10], 20, 20, 20, 20, 20]}},
         {_RESTARTS: {"probability": 0.4, "min_fill": 0.3}},
     ],
-    # The hottest games try moves out of lane, whose values would otherwise drift.
-    "exploration": {"softmax": {"temperature": 0.03, "spread": 15}},
+    "exploration": {"softmax": {"temperature": 0.03, "spread": 3}},
     "v_min": -8,  # The worst single move. A fitted support would spend its atoms on early runs of strays.
     "gamma": 0.99,
     "risk": "neutral",
 }
+# Slower to start. The hottest games try moves out of lane, whose values would otherwise drift.
+_STRICT = {"lane_penalty": 3.0, "pocket_penalty": 1.5, "exploration": {"softmax": {"temperature": 0.03, "spread": 15}}}
 PRESETS: dict[str, dict[str, Any]] = {
     "self-taught-quick": _SELF_TAUGHT | {"steps": 9_000_000},
     "self-taught": _SELF_TAUGHT
@@ -58,7 +59,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "plain": {"n_envs": 2048, "steps": 20_000_000},
     "quick": _LANES | {"steps": 5_000_000},
     "best-10x10": _LANES | {"env": "Snake-10x10-v0", "steps": 6_000_000},
-    "best-20x20": _LANES | _LONG | {"steps": 50_000_000},
+    "best-20x20": _LANES | _LONG | _STRICT | {"steps": 50_000_000},
 }
 _NEEDING_ATOMS = {"head", "distributional", "n_atoms", "v_min", "v_max", "risk"}
 
@@ -97,7 +98,7 @@ def on_own_board(wrappers: list[Any], settings: "RunSettings") -> list[Any]:
     """A preset's wrappers, with their sizes cut or stretched to the env's board."""
     if not is_snake(settings.env):
         raise ValueError(f"That preset is a recipe for Snake, not for {settings.env}: leave it out.")
-    with gym.make(settings.env, **settings.env_kwargs) as env:
+    with gym.make(settings.env, **settings.env_kwargs | settings.training_env_kwargs) as env:
         config = env.get_wrapper_attr("batch").config
     board = [config.height, config.width]
 
