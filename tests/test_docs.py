@@ -8,6 +8,10 @@ import pytest
 
 import sb3_rainbow
 from sb3_rainbow import RainbowDQN
+from sb3_rainbow.envs.layers import vector_layers
+from sb3_rainbow.experiments.building import build_model
+from sb3_rainbow.experiments.settings import settings_for
+from sb3_rainbow.experiments.snake import PRESETS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
@@ -44,3 +48,32 @@ def test_links_lead_somewhere(name):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = PAGES[name].parent / (path or name)
         assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
+
+
+def recipe(model):
+    layers = vector_layers(model.env.env)
+    plain = [
+        {name: each for name, each in vars(layer).items() if isinstance(each, int | float | list)} for layer in layers
+    ]
+    settings = vars(model.hyperparameters) | {
+        "seed": None,
+        "head": repr(model.policy.head),
+        "policy_kwargs": model.architecture,
+    }
+    return (
+        settings,
+        getattr(model.policy.head, "huber_delta", None),
+        list(map(type, layers)),
+        plain,
+        layers[-1].batch.config,
+    )
+
+
+def test_the_manuals_lines_are_the_presets(monkeypatch):
+    written, names = [], re.findall(r"\.learn\(.*# (\S+)", PAGES["presets.md"].read_text())
+    monkeypatch.setattr(RainbowDQN, "learn", lambda model, steps: written.append((steps, recipe(model))))
+    exec("\n".join(SAMPLES["presets.md"]), {})
+    assert sorted(names) == sorted(PRESETS)
+    for name, each in zip(names, written, strict=True):
+        settings = settings_for(name, {})
+        assert each == (settings.steps, recipe(build_model(settings))), name

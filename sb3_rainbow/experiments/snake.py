@@ -20,7 +20,7 @@ _CURRICULUM, _MIX = "snake_gym.curricula:SizeCurriculum", "snake_gym.curricula:M
 _RESTARTS, _DEATH = "snake_gym.restarts:LateRestarts", "snake_gym.penalties:DeathPenalty"
 _LARGEST = 20  # Among a preset's sizes, it stands for the env's own board.
 
-# docs/results.md gives each preset as Python, and what it reaches. Evaluation always uses the default rules.
+# docs/presets.md gives each preset as Python, with its reasons. Evaluation always uses the default rules.
 _FEW_GAMES: dict[str, Any] = {"n_envs": 256, "buffer_size": 500_000, "noisy": False, "prioritized": False}
 _LONG = {"n_envs": 512, "buffer_size": 1_000_000, "batch_size": 512, "gradient_steps": 1}
 _SELF_TAUGHT = _FEW_GAMES | {
@@ -45,7 +45,7 @@ _LANES = _FEW_GAMES | {
         {_RESTARTS: {"probability": 0.4, "min_fill": 0.3}},
     ],
     "exploration": {"softmax": {"temperature": 0.03, "spread": 3}},
-    "v_min": -8,  # The worst single move. A fitted support would spend its atoms on early runs of strays.
+    "v_min": -8,  # Covers the worst single move. A fitted support would spend its atoms on early runs of strays.
     "gamma": 0.99,
     "risk": "neutral",
 }

@@ -96,9 +96,43 @@ def test_presets_build_and_are_evaluated_on_the_default_rules(preset):
 
 
 @pytest.mark.parametrize("change", ["env_kwargs.width=7", "env_kwargs.observation=window", "policy=CnnPolicy"])
-def test_default_preset_gives_way_where_lanes_do_not_fit(change, capsys):
+def test_default_preset_gives_way_where_it_does_not_fit(change, capsys):
     assert main(["train", *SMALL, "--steps", "1.1k", "--set", change]) == 0
-    assert "lane penalty" not in capsys.readouterr().out
+    assert "smaller boards" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("board", "sizes"),
+    [
+        ((8, 12), [[6, 6], [8, 8], [8, 10], [8, 12]]),
+        ((4, 4), [[4, 4]]),
+        ((30, 30), [*([n, n] for n in range(6, 17, 2)), [30, 30]]),
+    ],
+)
+def test_the_default_curriculum_ends_on_the_envs_own_board(board, sizes):
+    settings = settings_for(None, {"env_kwargs.height": board[0], "env_kwargs.width": board[1]})
+    assert next(iter(settings.wrappers[0].values()))["sizes"] == sizes
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"n_atoms": 21},
+        {"v_min": -3},
+        {"head": "quantile"},
+        {"exploration_final_eps": 0.2},
+        {"risk": "cvar"},
+        {"noisy": True},
+    ],
+)
+def test_a_users_setting_outranks_the_default_presets_parts(changes):
+    model = checked_model(settings_for(None, changes | {"buffer_size": 10_000}), "cpu")
+    assert (model.policy.head.outputs_per_action > 1) == bool(changes.keys() - {"exploration_final_eps", "noisy"})
+    assert model.hyperparameters.uses_epsilon == ("exploration_final_eps" in changes)
+
+
+def test_a_lane_setting_brings_the_lane_recipe():
+    assert settings_for(None, {"lane_penalty": 5}) == settings_for("quick", {"lane_penalty": 5})
 
 
 def test_the_parser_imports_nothing_slow():
@@ -121,7 +155,23 @@ def test_watch_a_solver_and_the_pretrained_agent(capsys):
     assert Image.open("game.gif").n_frames > 100
 
 
-def test_pretrained_agents_play_well():
-    assert evaluate(load_pretrained("Snake-10x10-v0"), n_games=32).noise_off.mean > 85
+@pytest.mark.parametrize("agent", ["lanes", "self-taught"])
+def test_pretrained_agents_play_well_on_any_board(agent):
+    assert evaluate(load_pretrained("Snake-10x10-v0", agent=agent), n_games=32).noise_off.mean > 90
     env = gym.make_vec("Snake-20x20-v0", 16, max_episode_steps=2000)
-    assert evaluate(load_pretrained("Snake-20x20-v0"), env, n_games=16).noise_off.mean > 50
+    assert evaluate(load_pretrained(agent=agent), env, n_games=16).noise_off.mean > 50
+    env = gym.make_vec("Snake-20x20-v0", 16, height=8, width=12)
+    assert evaluate(load_pretrained("Snake-20x20-v0", env, agent=agent), n_games=16).noise_off.mean > 80
+
+
+@pytest.mark.parametrize("name", ["pretrained", "self-taught"])
+def test_the_command_line_plays_a_shipped_agent_on_another_board(name, capsys):
+    assert main(["evaluate", name, "--env-set", "height=6", "--env-set", "width=8", "--games", "8", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["noise_off"]["best"] == 45
+
+
+def test_the_default_agent_gives_distributions_and_unknown_agents_are_named():
+    support, probabilities = load_pretrained().return_distribution(gym.make("Snake-20x20-v0").reset(seed=0)[0])
+    assert (support.shape, probabilities.shape) == ((51,), (1, 3, 51))
+    with pytest.raises(ValueError, match="lanes, self-taught"):
+        load_pretrained(agent="best")
