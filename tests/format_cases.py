@@ -8,6 +8,12 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from toy_envs import Sampled, snakes
 
+from sb3_rainbow import GymnasiumVecEnv
+from sb3_rainbow.heads import QuantileHead
+from snake_gym.curricula import SizeCurriculum
+from snake_gym.penalties import DeathPenalty
+from snake_gym.restarts import LateRestarts
+
 IMAGE = spaces.Box(0, 255, (6, 6, 3), np.uint8)
 MIXED = spaces.Dict(image=IMAGE, kind=spaces.Discrete(3, start=1), x=spaces.Box(-1, 1, (2,)))
 LAYERS = {"net_arch": [4, 4]}
@@ -30,7 +36,19 @@ CASES = {
         {"policy_kwargs": LAYERS | {"features_extractor_kwargs": {"cnn_output_dim": 4}}},
     ),
     "snake": (lambda: snakes(2, observation="planes", actions="absolute"), "SnakePolicy", {"policy_kwargs": LAYERS}),
+    "stacked": (
+        lambda: VecFrameStack(GymnasiumVecEnv(snakes(2, height=10, width=10)), 2, "first"),
+        "MlpPolicy",
+        {"policy_kwargs": {"net_arch": [2], "separate_streams": True}, "head": "hl_gauss", "use_masking": True},
+    ),
+    "curriculum": (
+        lambda: DeathPenalty(LateRestarts(SizeCurriculum(snakes(2), [4, 6], 0, 2), 0.5, 0), [(0, 0), (99, 1)]),
+        "SnakePolicy",
+        {"policy_kwargs": LAYERS, "head": QuantileHead(3), "risk": "cvar", "target": "max_q"},
+    ),
 }
+FIRST_FORMAT = dict.fromkeys(CASES, 1) | {"stacked": 2, "curriculum": 2}
+WITH_CHECKPOINTS = ("mlp", "normalised", "stacked", "curriculum")
 
 
 def observations_for(space):

@@ -15,7 +15,7 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 import torch as th
-from format_cases import CASES, observations_for
+from format_cases import CASES, WITH_CHECKPOINTS, observations_for
 from toy_envs import snakes, tiny_model
 
 from sb3_rainbow import PeriodicResetCallback
@@ -87,12 +87,13 @@ def figures_of(model):
 def write_other_policies_and_envs(out):
     expected = {}
     for name, (make_env, policy, options) in CASES.items():
-        model = tiny_model(make_env(), policy, buffer_size=120, n_atoms=5, planned_timesteps=160, **options)
+        atoms = {} if name == "curriculum" else {"n_atoms": 5}
+        model = tiny_model(make_env(), policy, buffer_size=120, planned_timesteps=160, **atoms, **options)
         model.learn(80, PeriodicResetCallback(30, last_layers=1))
         model.save(out / f"{name}.zip")
         model.policy.save(out / f"{name}.pth")
         model.save_replay_buffer(out / f"{name}.pkl")
-        if name in ("normalised", "mlp"):
+        if name in WITH_CHECKPOINTS:
             model.save_checkpoint(out / f"{name}-checkpoint.zip")
         expected[name] = figures_of(model)
     for env_id in ("CartPole-v1", "Blackjack-v1"):

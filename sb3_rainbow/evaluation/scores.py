@@ -88,6 +88,7 @@ class Games:
         }
         if self.is_scored_game:
             rows |= {"steps per food": listed(summary["steps_per_food"]), "win rate": f"{summary['win_rate']:.1%}"}
+            rows["steps per win"] = listed(summary["steps_per_win"])
         return rows | {"endings": ", ".join(f"{name} {count}" for name, count in summary["endings"].items())}
 
 

@@ -6,13 +6,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch as th
-from format_cases import CASES, observations_for
+from format_cases import CASES, FIRST_FORMAT, WITH_CHECKPOINTS, observations_for
 
 from sb3_rainbow import PeriodicResetCallback, RainbowDQN
+from sb3_rainbow.common.files import FORMAT_VERSION
 from sb3_rainbow.envs import make_vector_env
 
-FOLDERS = sorted((Path(__file__).parents[2] / "data").glob("format-*/more"))
-pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.parent.name)
+DATA = Path(__file__).parents[2] / "data"
+
+
+def in_every_format(names):
+    cases = [
+        pytest.param(DATA / f"format-{version}" / "more", name, id=f"{version}-{name}")
+        for name in names
+        for version in range(FIRST_FORMAT.get(name, 1), FORMAT_VERSION + 1)
+    ]
+    return pytest.mark.parametrize(("folder", "name"), cases)
 
 
 def assert_is_whole(model, folder, name):
@@ -27,7 +36,7 @@ def assert_is_whole(model, folder, name):
     assert max(int(state["step"]) for state in model.policy.optimizer.state.values()) == expected["updates"]
 
 
-@pytest.mark.parametrize("name", CASES)
+@in_every_format(CASES)
 def test_models_buffers_and_policies(folder, name):
     model = RainbowDQN.load(folder / f"{name}.zip", CASES[name][0](), "cpu")
     model.load_replay_buffer(folder / f"{name}.pkl")
@@ -40,7 +49,7 @@ def test_models_buffers_and_policies(folder, name):
     assert model.num_timesteps == 160 and resets.n_resets == (model.n_envs == 1)
 
 
-@pytest.mark.parametrize("name", ["mlp", "normalised", "CartPole-v1", "Blackjack-v1"])
+@in_every_format([*WITH_CHECKPOINTS, "CartPole-v1", "Blackjack-v1"])
 def test_checkpoints(folder, name):
     is_run = name not in CASES
     path = folder / name / "checkpoint.zip" if is_run else folder / f"{name}-checkpoint.zip"
