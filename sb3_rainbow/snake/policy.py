@@ -150,7 +150,8 @@ class SnakePolicy(RainbowPolicy):
             "target_update_gradient_steps": 20,
             "alpha": 0.2,
             "risk": Entropic(1.5),  # By the mean, discounting favours fast and reckless play.
-            "exploration": Softmax(0.02, spread=3),
+            # The hottest games end early. Without them all games age together, and the opening drops out of replay.
+            "exploration": Softmax(0.02, spread=25),
             "exploration_final_eps": 0.001,  # A random move often kills, and games last thousands of moves.
         }
 
