@@ -57,7 +57,8 @@ def restore_env(env: VecEnv, state: dict[str, Any]) -> bool:
     base: Any = env.unwrapped
     if state["games"] is None:
         warnings.warn(
-            "This env's games could not be saved, so its episodes start anew and the resume is not exact.",
+            "This env's games could not be saved, or were saved by another version of Python, "
+            "so its episodes start anew and the resume is not exact.",
             stacklevel=3,
         )
     elif state["games"][0] == "snapshot":

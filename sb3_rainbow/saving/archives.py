@@ -2,6 +2,7 @@
 
 import base64
 import json
+import sys
 import zipfile
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -15,6 +16,9 @@ from stable_baselines3.common.utils import get_system_info
 from sb3_rainbow.common import files, old_names
 
 _RUN_STATE_ENTRY = "run_state.pkl"
+# cloudpickle stores lambdas and local classes as bytecode, which crashes any other version of Python.
+_BYTECODE = b"CodeType"
+_THIS_PYTHON = f"Python: {sys.version_info.major}.{sys.version_info.minor}."
 
 
 class Archive(NamedTuple):
@@ -53,13 +57,19 @@ def write(file: files.File, archive: Archive) -> None:
                 cloudpickle.dump(archive.run_state, entry, protocol=5)
 
 
-def _decoded(file: files.File, name: str, entry: Any, stand_ins: Mapping[str, Any]) -> Any:
+def _decoded(file: files.File, name: str, entry: Any, stand_ins: Mapping[str, Any], is_foreign: bool) -> Any:
     if not (isinstance(entry, dict) and ":serialized:" in entry):
         return entry
     if name in stand_ins:
         return stand_ins[name]
     try:
-        return old_names.loads(base64.b64decode(entry[":serialized:"]))
+        pickled = base64.b64decode(entry[":serialized:"])
+        if not (is_foreign and _BYTECODE in pickled):
+            return old_names.loads(pickled)
+        if name == "task":  # Its code is a pickle within the pickle.
+            task = old_names.loads(pickled) | {"problem": "its code is for another version of Python"}
+            return {key: each for key, each in task.items() if key != "rest"}
+        raise ValueError("its code is for another version of Python")
     except Exception as error:
         raise ValueError(
             f"The {name} in {file} cannot be loaded here ({error!r}): make its code importable, "
@@ -92,5 +102,10 @@ def read(file: files.File, stand_ins: Mapping[str, Any] | None = None, with_run_
                 with entries.open(_RUN_STATE_ENTRY) as entry:
                     run_state = old_names.load(entry)
                     entry.read()  # The checksum is tested at the entry's end.
-    data = {name: _decoded(file, name, entry, stand_ins or {}) for name, entry in data.items()}
-    return Archive(data, parameters, run_state, version, contents.get("system_info.txt", b"").decode())
+    system_info = contents.get("system_info.txt", b"").decode()
+    is_foreign = _THIS_PYTHON not in system_info
+    data = {name: _decoded(file, name, entry, stand_ins or {}, is_foreign) for name, entry in data.items()}
+    match run_state:
+        case {"env": {"games": (_, bytes(games))} as env} if is_foreign and _BYTECODE in games:
+            env["games"] = None
+    return Archive(data, parameters, run_state, version, system_info)

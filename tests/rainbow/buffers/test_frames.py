@@ -1,6 +1,5 @@
 import pickle
 
-import ale_py
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -16,7 +15,6 @@ from toy_envs import Sampled, snakes, tiny_model, weights
 from sb3_rainbow import CompactReplayBuffer, GymnasiumVecEnv, PrioritizedReplayBuffer, RainbowDQN
 from sb3_rainbow.buffers.frames import Stacking
 
-gym.register_envs(ale_py)
 IMAGE, FLOATS = spaces.Box(0, 255, (16, 16, 3), np.uint8), spaces.Box(0, 1, (5, 5, 2), np.float32)
 DEPTH = 3
 
@@ -90,7 +88,7 @@ STACKED = {
     ),
     "bits": (lambda: VecFrameStack(GymnasiumVecEnv(snakes(2, height=10, width=10)), 4, "first"), Stacking(4)),
     "gymnasium": (lambda: gym.vector.SyncVectorEnv(singles(FLOATS, stack=True)), Stacking(4)),
-    "ale": (lambda: gym.make_vec("ALE/Breakout-v5", 2, img_height=20, img_width=20, num_threads=1), Stacking(4)),
+    "ale": (lambda: gym.make_vec("ale_py:ALE/Breakout-v5", 2, img_height=20, img_width=20, num_threads=1), Stacking(4)),
 }
 
 

@@ -259,3 +259,21 @@ def test_a_value_that_cannot_be_saved_or_loaded_is_named(monkeypatch, tmp_path):
 def test_a_shipped_agent_keeps_its_skill_when_trained_further():
     model = load_pretrained("Snake-10x10-v0", gym.make_vec("Snake-10x10-v0", 256), seed=0, batch_size=128)
     assert model.batch_size == 128 and evaluate(model.learn(60_000), n_games=32).noise_off.mean > 85
+
+
+def test_bytecode_from_another_python_is_never_run(tmp_path, monkeypatch):
+    def make():
+        return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: 2 * reward)
+
+    model = tiny_model(make()).learn(40)
+    model.save_checkpoint(tmp_path / "env")
+    model.learning_rate = lambda progress: 0.5
+    model.save(tmp_path / "rate")
+    assert RainbowDQN.load(tmp_path / "rate").task.problem is None
+    monkeypatch.setattr("sb3_rainbow.saving.archives._THIS_PYTHON", "Python: 4.0.")
+    with pytest.raises(ValueError, match=r"learning_rate.*another version of Python.*custom_objects"):
+        RainbowDQN.load(tmp_path / "rate")
+    assert "another version" in RainbowDQN.load(tmp_path / "rate", custom_objects={"learning_rate": 0.1}).task.problem
+    with pytest.warns(UserWarning, match="start anew"):
+        resumed = RainbowDQN.load_checkpoint(tmp_path / "env", make())
+    assert resumed.replay_buffer.size() == 40 and resumed.learn(10, reset_num_timesteps=False).num_timesteps == 50
