@@ -12,6 +12,8 @@ from typing import IO, Any, Literal
 
 FORMAT_VERSION = 2
 VERSION_ENTRY = "sb3_rainbow_format_version"  # In a model's archive.
+# Marks a pickle in which cloudpickle has stored a lambda or a local class. Running that crashes another Python version.
+BYTECODE = b"CodeType"
 
 File = str | os.PathLike[str] | IO[bytes]
 Kind = Literal["model", "policy", "buffer"]

@@ -13,6 +13,7 @@ from gymnasium import wrappers as single
 from gymnasium.wrappers import vector
 from stable_baselines3.common.monitor import Monitor
 
+from sb3_rainbow.common.files import BYTECODE
 from sb3_rainbow.common.old_names import Unpickler
 
 _MONITORS = (Monitor, single.RecordEpisodeStatistics, vector.RecordEpisodeStatistics)
@@ -51,6 +52,7 @@ class CopiedWrappers:
         Pickler(content).dump([type(each) for each in kept])
         Pickler(content).dump([_state_of(each) for each in kept])
         self._content = zlib.compress(content.getvalue(), 1)
+        self._mark = BYTECODE if BYTECODE in content.getvalue() else b""  # Compressing hides it from a file's reader.
 
     def __call__(self, env: Any) -> Any:
         content = io.BytesIO(zlib.decompress(self._content))

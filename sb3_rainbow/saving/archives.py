@@ -16,8 +16,6 @@ from stable_baselines3.common.utils import get_system_info
 from sb3_rainbow.common import files, old_names
 
 _RUN_STATE_ENTRY = "run_state.pkl"
-# cloudpickle stores lambdas and local classes as bytecode, which crashes any other version of Python.
-_BYTECODE = b"CodeType"
 _THIS_PYTHON = f"Python: {sys.version_info.major}.{sys.version_info.minor}."
 
 
@@ -64,7 +62,7 @@ def _decoded(file: files.File, name: str, entry: Any, stand_ins: Mapping[str, An
         return stand_ins[name]
     try:
         pickled = base64.b64decode(entry[":serialized:"])
-        if not (is_foreign and _BYTECODE in pickled):
+        if not (is_foreign and files.BYTECODE in pickled):
             return old_names.loads(pickled)
         if name == "task":  # Its code is a pickle within the pickle.
             task = old_names.loads(pickled) | {"problem": "its code is for another version of Python"}
@@ -106,6 +104,6 @@ def read(file: files.File, stand_ins: Mapping[str, Any] | None = None, with_run_
     is_foreign = _THIS_PYTHON not in system_info
     data = {name: _decoded(file, name, entry, stand_ins or {}, is_foreign) for name, entry in data.items()}
     match run_state:
-        case {"env": {"games": (_, bytes(games))} as env} if is_foreign and _BYTECODE in games:
+        case {"env": {"games": (_, bytes(games))} as env} if is_foreign and files.BYTECODE in games:
             env["games"] = None
     return Archive(data, parameters, run_state, version, system_info)

@@ -138,7 +138,7 @@ class Unknown(VecEnvWrapper):
         Cue,
         lambda: Unknown(make_vec_env(CUE)),
         lambda: DummyVecEnv([lambda: gym.make(CUE), lambda: gym.make(CUE, flip=True)]),
-        lambda: gym.vector.AsyncVectorEnv([lambda: gym.make(CUE)]),
+        lambda: gym.vector.AsyncVectorEnv([lambda: gym.make(f"toy_envs:{CUE}")]),
         lambda: wrappers.TransformObservation(gym.make(CUE), lambda x, lock=threading.Lock(): x, None),  # noqa: B008
     ],
 )
