@@ -8,6 +8,8 @@ from sb3_rainbow.common import checks
 from sb3_rainbow.common.parts import Part
 from sb3_rainbow.heads import Returns
 
+_MAX_EXPONENT = 80  # float32 overflows at 88.
+
 
 class Risk(Part, ABC):
     """It picks the actions that are played, and those that the targets bootstrap from."""
@@ -51,4 +53,26 @@ class Entropic(Risk):
         return -self.scale * th.add(returns.probabilities.log(), returns.values, alpha=-1 / self.scale).logsumexp(-1)
 
 
-RISKS: dict[str, type[Risk]] = {"neutral": Neutral, "cvar": CVaR, "entropic": Entropic}
+class CappedEntropic(Risk):
+    """As :class:`Entropic`, but no return counts as more than ``depth`` below the mean.
+
+    A network cannot tell a chance of 1e-5 from none. Where the mean is high, that error would decide every move.
+    """
+
+    def __init__(self, scale: float = 1.5, depth: float = 9.0) -> None:
+        self.scale, self.depth = checks.positive_number("scale", scale), checks.positive_number("depth", depth)
+        if self.depth > _MAX_EXPONENT * self.scale:
+            raise ValueError(f"depth={depth} is over {_MAX_EXPONENT} times scale={scale}: use Entropic, with no cap.")
+
+    def __call__(self, returns: Returns) -> th.Tensor:
+        mean = returns.mean()
+        weights = (mean.unsqueeze(-1) - returns.values).clamp_(max=self.depth).div_(self.scale).exp_()
+        return mean - self.scale * th.linalg.vecdot(returns.probabilities, weights).log()
+
+
+RISKS: dict[str, type[Risk]] = {
+    "neutral": Neutral,
+    "cvar": CVaR,
+    "entropic": Entropic,
+    "capped_entropic": CappedEntropic,
+}

@@ -16,7 +16,7 @@ from sb3_rainbow.networks import FlatExtractor, Noise, QNetwork
 from sb3_rainbow.policies import RainbowPolicy
 from sb3_rainbow.policies.exploration import Softmax
 from sb3_rainbow.policies.inputs import Inputs
-from sb3_rainbow.policies.risk import Entropic
+from sb3_rainbow.policies.risk import CappedEntropic
 from sb3_rainbow.snake.torch_view import TorchView
 from sb3_rainbow.snake.view import BOARD_PLANES, HEADING_FEATURES, ViewLayout, view_on_cpu
 from snake_gym.constants import MAX_SIDE, MIN_SIDE
@@ -142,6 +142,8 @@ class SnakePolicy(RainbowPolicy):
         _, height, width = _board_shape(observation_space)
         updates_per_step = math.sqrt(n_envs / 128)
         return super().default_hyperparameters(n_envs, observation_space) | {
+            # So many games mean a long run, in which the lower rate starts slower and ends well ahead.
+            "learning_rate": 5e-4 if n_envs >= 1024 else 1e-3,
             "train_freq": max(1, round(1 / updates_per_step)),
             "gradient_steps": max(1, round(updates_per_step)),
             # A horizon much longer than the board's area makes circling look as good as eating.
@@ -149,9 +151,8 @@ class SnakePolicy(RainbowPolicy):
             "n_steps": 8,
             "target_update_gradient_steps": 20,
             "alpha": 0.2,
-            "risk": Entropic(1.5),  # By the mean, discounting favours fast and reckless play.
-            # The hottest games end early. Without them all games age together, and the opening drops out of replay.
-            "exploration": Softmax(0.02, spread=25),
+            "risk": CappedEntropic(),  # By the mean, discounting favours fast and reckless play.
+            "exploration": Softmax(0.02, spread=4),
             "exploration_final_eps": 0.001,  # A random move often kills, and games last thousands of moves.
         }
 

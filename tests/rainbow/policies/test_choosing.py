@@ -9,7 +9,7 @@ from toy_envs import reloaded, tiny_model
 
 from sb3_rainbow.heads import Returns
 from sb3_rainbow.policies.exploration import Softmax
-from sb3_rainbow.policies.risk import CVaR, Entropic
+from sb3_rainbow.policies.risk import CappedEntropic, CVaR, Entropic
 
 GAMBLE = Returns(th.tensor([[3.0, -1.0, 50.0]]), th.tensor([[0.9, 0.1, 0.0]]))
 
@@ -18,6 +18,17 @@ def test_entropic_risk_is_the_certainty_equivalent():
     assert Entropic(2)(GAMBLE).item() == pytest.approx(-2 * math.log(0.9 * math.exp(-1.5) + 0.1 * math.exp(0.5)))
     assert Entropic(1e-3)(GAMBLE).item() == pytest.approx(-1, abs=0.01)  # Where exp() alone would overflow.
     assert Entropic(1e3)(GAMBLE).item() == pytest.approx(2.6, abs=0.01)
+
+
+def test_the_cap_spares_near_losses_and_bounds_the_weight_of_far_ones():
+    assert CappedEntropic(2, depth=4)(GAMBLE).item() == pytest.approx(Entropic(2)(GAMBLE).item())
+    expected = 2.6 - 2 * math.log(0.9 * math.exp(-0.4 / 2) + 0.1 * math.exp(1 / 2))
+    assert CappedEntropic(2, depth=1)(GAMBLE).item() == pytest.approx(expected)
+    # A better move, with a chance of death that is only the network's error.
+    moves = Returns(th.tensor([[-1.0, 18.0], [-1.0, 18.1]]), th.tensor([[0, 1], [1e-5, 1 - 1e-5]]))
+    assert (Entropic(1.5)(moves).argmax(), CappedEntropic()(moves).argmax()) == (0, 1)
+    with pytest.raises(ValueError, match="no cap"):
+        CappedEntropic(0.1, depth=9)
 
 
 def test_cvar_is_the_mean_of_the_worst_share():
