@@ -52,7 +52,9 @@ def training() -> dict[str, object]:
         shared |= {"buffer_size": 10_000, "device": "cpu"}
         ours, env = RainbowDQN(policy, make(), planned_timesteps=10**8, **shared), make()
         network = {"net_arch": ours.policy.net_arch}
-        network |= {"features_extractor_class": ours.policy.features_extractor_class} if policy == "CnnPolicy" else {}
+        if policy == "CnnPolicy":
+            network |= {"features_extractor_class": ours.policy.features_extractor_class}
+            network |= {"features_extractor_kwargs": {"shallow": ours.policy.features_extractor_kwargs["shallow"]}}
         env = GymnasiumVecEnv(env) if isinstance(env, gym.vector.VectorEnv) else env
         theirs = DQN(policy, env, policy_kwargs=network, exploration_initial_eps=0.05, **shared)
         results[name] = in_turns({"RainbowDQN": loop_timer(ours, 2), "SB3 DQN": loop_timer(theirs, 2)}, 0.1, 5)

@@ -211,6 +211,10 @@ class Hyperparameters:
         return self.target is None
 
     @property
+    def has_chosen_exploration(self) -> bool:
+        return self.exploration is not None or not self.noisy
+
+    @property
     def uses_epsilon(self) -> bool:
         if self.exploration is None:
             return not self.noisy

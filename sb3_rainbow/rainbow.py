@@ -34,6 +34,7 @@ from sb3_rainbow.lookahead import Lesson, Lookahead
 from sb3_rainbow.networks import Noise
 from sb3_rainbow.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RainbowPolicy
 from sb3_rainbow.policies.exploration import EpsilonGreedy, uniform_actions
+from sb3_rainbow.policies.search import Search
 from sb3_rainbow.saving import archives, buffers, migration
 from sb3_rainbow.schedules import HoldThenDecay, RunPlan
 from sb3_rainbow.targets import Batch, DoubleQ, MaxQ, Networks, batch_of, of_actions
@@ -44,6 +45,7 @@ _LOGS_PER_RUN, _MIN_LOG_GAP = 100, 500  # The gap is in transitions.
 _SAVED_AS_THEY_ARE = (
     *("policy_class", "observation_space", "action_space", "n_envs", "verbose", "tensorboard_log", "architecture"),
     *("plan", "has_learned", "num_timesteps", "_n_updates", "_episode_num", "ep_info_buffer", "ep_success_buffer"),
+    "search",
 )
 
 
@@ -87,7 +89,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         self.hyperparameters = settings
         self.defaulted: set[str] = set()  # Those that were left at None.
         self.architecture: dict[str, Any] = {}
-        self.plan, self.diagnostics = RunPlan(), Diagnostics()
+        self.plan, self.diagnostics, self.search = RunPlan(), Diagnostics(), Search()
         self.has_learned = self.is_learning = False
         self.checkpoint_extra: Any = None
         self._stated_task: Task | None = None
@@ -282,12 +284,13 @@ class RainbowDQN(OffPolicyAlgorithm):
 
     def _sample_action(self, *_: Any, **__: Any) -> tuple[np.ndarray, np.ndarray]:
         self._is_mid_step = True
-        if self.has_learned or replay.missing(self.replay_buffer, self.hyperparameters.learning_starts) <= 0:
+        is_warm = self.has_learned or replay.missing(self.replay_buffer, self.hyperparameters.learning_starts) <= 0
+        if is_warm and (self.search.is_over or self.hyperparameters.has_chosen_exploration):
             options = {} if self._masks is None else {"action_masks": self._masks}
             actions = self.predict(self._last_obs, deterministic=False, **options)[0]  # type: ignore[arg-type]
         else:
             allowed = np.ones((self.n_envs, self.action_space.n), bool) if self._masks is None else self._masks
-            actions = uniform_actions(allowed) + self.action_space.start
+            actions = (self.search.actions if is_warm else uniform_actions)(allowed) + self.action_space.start
         return actions, actions
 
     def _update_info_buffer(self, infos: Sequence[dict[str, Any]], dones: Any = None) -> None:
@@ -305,8 +308,11 @@ class RainbowDQN(OffPolicyAlgorithm):
         if self._mask_reader is not None:
             self._masks = self._mask_reader.current(dones, infos)
             replay.mask_newest(buffer, *self._mask_reader.reached(self._masks, dones, infos))
-        if getattr(source := self.env.unwrapped, "has_idle_steps", False):
-            replay.discard_newest(buffer, source.idle.nonzero()[0])
+        idle = source.idle if getattr(source := self.env.unwrapped, "has_idle_steps", False) else None
+        if idle is not None:
+            replay.discard_newest(buffer, idle.nonzero()[0])
+        if not self.search.is_over:
+            self.search.note(rewards if idle is None else rewards[~idle], dones, infos)
         self.diagnostics.note_step(rewards, dones)
         self.plan.advance(self.n_envs)
         self._last_obs, self._last_original_obs, self._is_mid_step = new_obs, raw_new_obs, False
@@ -521,7 +527,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         )
         self.policy.set_range(self.hyperparameters.v_min, self.hyperparameters.v_max)
         self._lookahead.forget()
-        self.has_learned = True
+        self.has_learned = self.search.is_over = True
 
     @classmethod
     def load(  # type: ignore[override]
@@ -556,11 +562,12 @@ class RainbowDQN(OffPolicyAlgorithm):
         model = cls(data["policy_class"], None, device=device, _init_setup_model=False)
         model.hyperparameters = Hyperparameters(**{name: data.pop(name) for name in NAMES if name in data})
         model.task, model.defaulted = Task.from_saved(data.pop("task")), set(data.pop("defaulted"))
+        progress = {name: data.pop(name) for name in ("has_learned", "search")}
         vars(model).update(data)
         with generators.restored():
             model._setup_model()
         model.set_parameters(archive.parameters)
-        model.has_learned = data["has_learned"]
+        vars(model).update(progress)
         if "exploration_rate" in changes:
             model.exploration_rate = changes.pop("exploration_rate")
         model.configure(**changes)
@@ -588,6 +595,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         size = max(settings.buffer_size, saved.buffer_size * saved.n_envs) if "buffer_size" in self.defaulted else None
         self.replay_buffer = replay.refilled(self._make_buffer(settings, size), saved, self._n_updates > 0)
         settings.buffer_size = size or settings.buffer_size
+        self.search.note_replay(self.replay_buffer.rewards[: self.replay_buffer.size()])
         replay.end_episodes(self.replay_buffer)
 
     def save_checkpoint(self, path: File, extra: Any = None) -> None:

@@ -41,14 +41,16 @@ CASES = {
         "MlpPolicy",
         {"policy_kwargs": {"net_arch": [2], "separate_streams": True}, "head": "hl_gauss", "use_masking": True},
     ),
+    "shallow": (lambda: Sampled(IMAGE), "CnnPolicy", {"policy_kwargs": {"net_arch": [2]}, "risk": "capped_entropic"}),
+    "searching": (lambda: gym.make("MountainCar-v0"), "MlpPolicy", {"policy_kwargs": LAYERS}),
     "curriculum": (
         lambda: DeathPenalty(LateRestarts(SizeCurriculum(snakes(2), [4, 6], 0, 2), 0.5, 0), [(0, 0), (99, 1)]),
         "SnakePolicy",
         {"policy_kwargs": LAYERS, "head": QuantileHead(3), "risk": "cvar", "target": "max_q"},
     ),
 }
-FIRST_FORMAT = dict.fromkeys(CASES, 1) | {"stacked": 2, "curriculum": 2}
-WITH_CHECKPOINTS = ("mlp", "normalised", "stacked", "curriculum")
+FIRST_FORMAT = dict.fromkeys(CASES, 1) | {"stacked": 2, "curriculum": 2, "shallow": 3, "searching": 3}
+WITH_CHECKPOINTS = ("mlp", "normalised", "stacked", "curriculum", "searching")
 
 
 def observations_for(space):

@@ -18,6 +18,7 @@ from sb3_rainbow.experiments.players import Player, open_model
 from sb3_rainbow.experiments.progress import training_progress
 from sb3_rainbow.experiments.run_folder import RunFolder
 from sb3_rainbow.experiments.settings import settings_for
+from sb3_rainbow.experiments.studies.folders import built_in_as_begun
 from sb3_rainbow.experiments.studies.plan import read_study
 from sb3_rainbow.experiments.training import Run
 from sb3_rainbow.experiments.user_code import look_in_current_folder
@@ -132,8 +133,9 @@ def _study(options: Namespace) -> int:
     from sb3_rainbow.experiments.studies.runner import Resources, run_study  # scipy.stats is slow to import.
 
     resources = Resources(options.workers, options.cpus_per_run, options.gpus_per_run, options.device, options.ray)
-    study = read_study(options.name, _changes(options, "env", "steps", "n_envs"), options.seeds)
-    failures = run_study(study, options.out or Path("studies", study.name), resources)
+    out, changes = options.out or Path("studies", Path(options.name).stem), _changes(options, "env", "steps", "n_envs")
+    study = read_study(options.name, changes, options.seeds, built_in_as_begun(options.name, out))
+    failures = run_study(study, out, resources)
     return 1 if failures else 0
 
 

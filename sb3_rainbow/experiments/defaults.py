@@ -45,6 +45,8 @@ def _in_todays_terms(stored: dict[str, Any], today: dict[str, Any], model: Any) 
         stored["policy_kwargs"] = model.policy.current_arguments(
             stored["policy_kwargs"], stored.get("format_version", 1)
         )
+    if stored.get("format_version", 1) < 3 and stored.get("noisy") and not stored.get("exploration"):
+        stored["exploration"] = "greedy"  # None has since come to begin with a search.
     # None would take the part that the policy has since made its default.
     by_the_switches = {
         "head": "categorical" if today["distributional"] else "scalar",

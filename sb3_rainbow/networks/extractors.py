@@ -7,10 +7,13 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from torch import nn
+from torch.nn import functional as F
 
+from sb3_rainbow.common import checks
 from sb3_rainbow.common.spaces import Channels, channels_of
 
 _NATURE_CNN_MIN_SIDE = 36
+_SMALL_BOARD_MAX_SIDE = 12
 
 
 class FlatExtractor(BaseFeaturesExtractor):
@@ -42,6 +45,33 @@ class BoardCNN(BaseFeaturesExtractor):
         return self.layers(observations)
 
 
+class ShallowCNN(BaseFeaturesExtractor):
+    """One 5x5 convolution. It gives each filter's highest value anywhere, and the whole maps of a few filters.
+
+    What the highest values teach in one place, such as "a car is about to hit me", holds in every place. Whole maps
+    of all the filters would let the next layer learn each position by heart instead.
+    """
+
+    _FILTERS, _MAPS = 32, 3
+    _GAIN = 4  # The maps' many values would otherwise drown the few highest ones.
+
+    def __init__(self, observation_space: spaces.Box) -> None:
+        depth, height, width = observation_space.shape
+        super().__init__(observation_space, self._FILTERS + self._MAPS * height * width)
+        self.convolution = nn.Conv2d(depth, self._FILTERS, 5, padding=2)
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        maps = self.convolution(observations)
+        highest = F.adaptive_max_pool2d(maps, 1).flatten(1)
+        return th.cat([self._GAIN * highest, maps.permute(0, 2, 3, 1)[..., : self._MAPS].flatten(1)], dim=1).relu_()
+
+
+def is_small_board(space: spaces.Space) -> bool:
+    if not isinstance(space, spaces.Box) or len(space.shape) != 3:
+        return False
+    return max(space.shape[:2] if channels_of(space) == "last" else space.shape[1:]) <= _SMALL_BOARD_MAX_SIDE
+
+
 def is_large_image(space: spaces.Space) -> bool:
     return len(space.shape or ()) == 3 and sorted(space.shape or ())[1] >= _NATURE_CNN_MIN_SIDE
 
@@ -51,6 +81,7 @@ class AnySizeCNN(BaseFeaturesExtractor):
 
     :param channels: "first" or "last"; by default, read from the shape
     :param scale: multiplies the input; by default 1/255 for values from 0 to 255 that SB3 leaves unscaled
+    :param shallow: use :class:`ShallowCNN`, whose ``features_dim`` follows from the board
     """
 
     def __init__(
@@ -59,6 +90,7 @@ class AnySizeCNN(BaseFeaturesExtractor):
         features_dim: int | None = None,
         channels: Channels | None = None,
         scale: float | None = None,
+        shallow: bool = False,
     ) -> None:
         if not isinstance(observation_space, spaces.Box) or len(observation_space.shape) != 3:
             raise ValueError(
@@ -77,15 +109,18 @@ class AnySizeCNN(BaseFeaturesExtractor):
             scale = 1 / 255 if has_pixels and not is_image else 1.0
         shape = observation_space.shape
         planes = spaces.Box(0, 1, shape if channels == "first" else (shape[2], *shape[:2]))
-        large = min(planes.shape[1:]) >= _NATURE_CNN_MIN_SIDE
-        super().__init__(observation_space, features_dim or (512 if large else 256))
-        self.settings = {"features_dim": self.features_dim, "channels": channels, "scale": scale}
-        self._channels, self._scale = channels, scale
-        self.cnn: BaseFeaturesExtractor = (
-            NatureCNN(planes, self.features_dim, normalized_image=True)
-            if large
-            else BoardCNN(planes, self.features_dim)
-        )
+        cnn: BaseFeaturesExtractor
+        if checks.switch("shallow", shallow):
+            if features_dim is not None:
+                raise ValueError("A shallow CNN has no layer of its own for features_dim to size: set net_arch.")
+            cnn = ShallowCNN(planes)
+        elif min(planes.shape[1:]) >= _NATURE_CNN_MIN_SIDE:
+            cnn = NatureCNN(planes, features_dim := features_dim or 512, normalized_image=True)
+        else:
+            cnn = BoardCNN(planes, features_dim := features_dim or 256)
+        super().__init__(observation_space, cnn.features_dim)
+        self.settings = {"features_dim": features_dim, "channels": channels, "scale": scale, "shallow": shallow}
+        self.cnn, self._channels, self._scale = cnn, channels, scale
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         planes = observations if self._channels == "first" else observations.permute(0, 3, 1, 2)

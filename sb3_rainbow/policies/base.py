@@ -36,6 +36,12 @@ def pacing(updates_per_step: float) -> dict[str, int]:
     return {"train_freq": steps, "gradient_steps": round(updates)}
 
 
+def default_buffer_size(least: int, n_envs: int, observation_space: spaces.Space) -> int:
+    """A thousand steps of each env, and at least ``least`` transitions, as far as memory allows."""
+    affordable = _MAX_DEFAULT_BUFFER_BYTES // codec_for(observation_space).nbytes
+    return max(min(max(least, 1000 * n_envs), 2_000_000, affordable), 16 * n_envs)
+
+
 class RainbowPolicy(BasePolicy):
     """The policy for flat observations, and the base of the others.
 
@@ -109,10 +115,9 @@ class RainbowPolicy(BasePolicy):
         """What :class:`~sb3_rainbow.RainbowDQN` uses for arguments left at None. The rate is its schedule's peak."""
         # Up to 64 envs, each transition is replayed as often as with one. More envs are a sign that data is cheap.
         updates_per_step = n_envs / 2 if n_envs <= 64 else max(8, 2048 // n_envs)
-        affordable = _MAX_DEFAULT_BUFFER_BYTES // codec_for(observation_space).nbytes
         return pacing(updates_per_step) | {
             "learning_rate": 1e-3,
-            "buffer_size": max(min(max(100_000, 1000 * n_envs), 2_000_000, affordable), 16 * n_envs),
+            "buffer_size": default_buffer_size(100_000, n_envs, observation_space),
             "learning_starts": max(1000, 10 * n_envs),
             "batch_size": 128 if n_envs <= 64 else 256 if n_envs < 1024 else 512,
             "gamma": 0.99,

@@ -1,22 +1,48 @@
 """The policies for images and for Dicts."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from gymnasium import spaces
+from stable_baselines3.common.type_aliases import Schedule
 
-from sb3_rainbow.networks.extractors import AnySizeCNN, DictExtractor, is_large_image
-from sb3_rainbow.policies.base import RainbowPolicy
+from sb3_rainbow.networks.extractors import AnySizeCNN, DictExtractor, is_large_image, is_small_board
+from sb3_rainbow.policies.base import RainbowPolicy, default_buffer_size, pacing
+
+_SHALLOW_NET_ARCH = (128,)
 
 
 class CnnPolicy(RainbowPolicy):
-    """For images and boards of any size and dtype, with their channels first or last."""
+    """For images and boards of any size and dtype, with their channels first or last.
+
+    Boards up to 12x12 get the shallow CNN, unless ``features_extractor_kwargs`` give a ``features_dim``.
+    """
 
     default_net_arch = (256,)
     default_extractor = AnySizeCNN
 
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Discrete,
+        lr_schedule: Schedule,
+        net_arch: Sequence[int] | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        if (kwargs.get("features_extractor_class") or self.default_extractor) is AnySizeCNN:
+            given = kwargs.get("features_extractor_kwargs") or {}
+            settings = {"shallow": is_small_board(observation_space) and not given.get("features_dim")} | given
+            kwargs["features_extractor_kwargs"] = settings
+            net_arch = _SHALLOW_NET_ARCH if net_arch is None and settings["shallow"] else net_arch
+        super().__init__(observation_space, action_space, lr_schedule, net_arch, *args, **kwargs)
+
     @classmethod
     def default_hyperparameters(cls, n_envs: int, observation_space: spaces.Space) -> dict[str, Any]:
         defaults = super().default_hyperparameters(n_envs, observation_space)
+        if is_small_board(observation_space):
+            buffer_size = default_buffer_size(500_000, n_envs, observation_space)
+            return defaults | pacing(min(n_envs, 64) / 16) | {"buffer_size": buffer_size}
         if not is_large_image(observation_space):
             return defaults | {"learning_rate": 5e-4, "batch_size": defaults["batch_size"] // 2}
         # Atari-sized: near the data-efficient Rainbow of van Hasselt et al. 2019.
@@ -28,10 +54,10 @@ class CnnPolicy(RainbowPolicy):
 
     @classmethod
     def current_arguments(cls, arguments: dict[str, Any], version: int) -> dict[str, Any]:
-        if version > 1 or arguments.get("features_extractor_class") not in (None, AnySizeCNN):
+        if version > 2 or (arguments.get("features_extractor_class") or cls.default_extractor) is not AnySizeCNN:
             return arguments
-        as_it_read = {"channels": "first", "scale": 1.0} | (arguments.get("features_extractor_kwargs") or {})
-        return arguments | {"features_extractor_kwargs": as_it_read}
+        as_it_was = {"shallow": False} | ({"channels": "first", "scale": 1.0} if version == 1 else {})
+        return arguments | {"features_extractor_kwargs": as_it_was | (arguments.get("features_extractor_kwargs") or {})}
 
 
 class MultiInputPolicy(RainbowPolicy):

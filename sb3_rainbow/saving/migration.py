@@ -3,6 +3,7 @@
 from typing import Any
 
 from sb3_rainbow.envs import Task
+from sb3_rainbow.policies.search import Search
 from sb3_rainbow.schedules import Ramp, RunPlan
 
 # SB3's attributes that format 1 saved, and that a model makes for itself.
@@ -14,8 +15,13 @@ _DROPPED = (
 
 
 def current_data(data: dict[str, Any], version: int) -> dict[str, Any]:
-    if version > 1:
-        return data
+    if version == 1:
+        data = _from_format_1(data)
+    architecture = data["policy_class"].current_arguments(data["architecture"], version)
+    return {"search": Search(is_over=True)} | data | {"architecture": architecture}  # Format 3 began the search.
+
+
+def _from_format_1(data: dict[str, Any]) -> dict[str, Any]:
     data = {name: value for name, value in data.items() if name not in _DROPPED}
     now, run, recipe = data.pop("_lifetime_timesteps"), data.pop("_run"), data.pop("env_recipe", None)
     initial, final, rate = data["exploration_initial_eps"], data["exploration_final_eps"], data.pop("exploration_rate")
@@ -25,7 +31,7 @@ def current_data(data: dict[str, Any], version: int) -> dict[str, Any]:
     data |= {
         "plan": RunPlan(now, 0, run, epsilon, data.pop("_beta_ramp")),
         "task": (Task(recipe["id"], recipe["kwargs"]) if recipe else Task(None)).saved(),
-        "architecture": data["policy_class"].current_arguments(architecture, version),
+        "architecture": architecture,
         "defaulted": data.pop("_defaulted"),
         "has_learned": data["_n_updates"] > 0,
     }

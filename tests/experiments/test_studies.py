@@ -144,7 +144,7 @@ PUBLISHED = sorted(map(str, Path(__file__).parents[2].glob("docs/findings/*/stud
 
 @pytest.mark.parametrize("name", [*BUILT_IN_STUDIES, *PUBLISHED])
 def test_built_in_and_published_studies_have_five_seeds_and_distinct_variants(name):
-    study = read_study(name, {})
+    study = read_study(name, {"env": "CartPole-v1"} if "lunar" in name else {})  # Box2D is not in the dev extra.
     distinct = {json.dumps(dataclasses.asdict(each), sort_keys=True) for each in study.variants.values()}
     assert len(study.seeds) == 5 and len(distinct) == len(study.variants) > 1
 
@@ -252,3 +252,21 @@ def test_folders_of_every_format_version_carry_on(fixture):
     assert main(["study", "old/study.toml", "--out", "old/study"]) == 0
     assert Path("old/study/results.csv").read_text() == (fixture / "study" / "results.csv").read_text()
     assert main(["study", "old/study.toml", "--out", "old/study", "--seeds", "2"]) == 0
+
+
+def test_a_folder_keeps_the_built_in_study_that_began_it(monkeypatch):
+    path = Path(written(f"seeds = 1\n{SETTINGS}[variants]\na = {{}}\n", "shipped.toml"))
+    monkeypatch.setitem(BUILT_IN_STUDIES, "shipped", path)
+    assert main(["study", "shipped"]) == 0
+    path.write_text(f"{SETTINGS}[variants]\na = {{ steps = 3200 }}\nb = {{}}\n")
+    assert main(["study", "shipped", "--seeds", "2"]) == 0
+    rows = csv.DictReader(Path("studies/shipped/results.csv").read_text().splitlines())
+    assert [(row["variant"], row["steps"]) for row in rows] == [("a", "1600")] * 2
+
+
+def test_a_folder_from_before_that_gets_the_built_in_studies_of_its_day():
+    shutil.copytree(Path(__file__).parents[1] / "data" / "format-2" / "study", "old")
+    for _ in range(2):  # The first round rewrites the manifest.
+        study = read_study("encodings", {}, 1, folders.built_in_as_begun("encodings", Path("old")))
+        assert study.variants["board with cnn"].steps == 3_000_000
+        folders.claim(read_study(written(f"{SETTINGS}[variants]\nnew = {{}}"), {}, 1), Path("old"), 1, "cpu")

@@ -15,11 +15,13 @@ from sb3_rainbow.experiments.studies.plan import PlannedRun, Study, located
 from sb3_rainbow.experiments.studies.timing import steps_per_second
 
 _MANIFEST = "study.json"
+_EARLIER_BUILT_IN = Path(__file__).with_name("built_in") / "format-2"
 
 
 def claim(study: Study, out: Path, threads: int, device: str) -> list[PlannedRun]:
     """Make the study's run folders, or check those that are there. Nothing is changed if they do not match."""
-    speeds = _read_speeds(out)  # Kept, so that running again plans the same steps.
+    speeds, texts = _read_manifest(out)  # Kept, so that running again plans the same runs.
+    texts |= {study.name: study.built_in_text} if study.built_in_text else {}
     if study.equal_wall_time:
         speeds |= _time_new_variants(study, speeds, threads, device)
         study = _with_equal_wall_time(study, speeds)
@@ -34,7 +36,7 @@ def claim(study: Study, out: Path, threads: int, device: str) -> list[PlannedRun
             run.folder.read_evaluation()  # Damage should be named now, not after hours of training.
     stored = {run.variant: values for run in runs if (values := run.folder.read_hyperparameters())}
 
-    write_json(out / _MANIFEST, {"format_version": FORMAT_VERSION, "steps_per_second": speeds})
+    write_json(out / _MANIFEST, {"format_version": FORMAT_VERSION, "steps_per_second": speeds, "built_in": texts})
     for run in runs:
         if not run.folder.settings_file.exists():
             run.folder.write_settings(run.settings)
@@ -46,16 +48,25 @@ def claim(study: Study, out: Path, threads: int, device: str) -> list[PlannedRun
     return runs
 
 
-def _read_speeds(out: Path) -> dict[str, float]:
+def built_in_as_begun(name: str, out: Path) -> str | None:
+    """The text that this built-in study had when the folder was begun, if it was."""
+    return _read_manifest(out)[1].get(name)
+
+
+def _read_manifest(out: Path) -> tuple[dict[str, float], dict[str, str]]:
+    """The variants' speeds, and the built-in studies' texts."""
     path = out / _MANIFEST
     if not path.exists():
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise FileExistsError(f"{out} is in use, and is not a study folder: choose another --out.")
-        return {}
+        return {}, {}
     with reading(path, "mend it, or choose another --out"):
         manifest = json.loads(path.read_bytes())
         check_format_version(manifest["format_version"], "it")
-        return {name: checks.positive_number(name, speed) for name, speed in manifest["steps_per_second"].items()}
+        speeds = {name: checks.positive_number(name, speed) for name, speed in manifest["steps_per_second"].items()}
+        if manifest["format_version"] < 3:  # These stored no text, and shipped the same ones.
+            return speeds, {path.stem: path.read_text(encoding="utf-8") for path in _EARLIER_BUILT_IN.glob("*.toml")}
+        return speeds, dict(manifest["built_in"])
 
 
 def _time_new_variants(study: Study, speeds: dict[str, float], threads: int, device: str) -> dict[str, float]:

@@ -44,6 +44,7 @@ class Study:
     equal_wall_time: bool
     large_evaluation: int
     reuse: str | None
+    built_in_text: str | None  # Its folder keeps this, as a later release may ship another.
 
     def runs(self, out: Path) -> list[PlannedRun]:
         """Seed by seed, so that a study stopped early has still tried every variant."""
@@ -86,20 +87,24 @@ def _seeds(given: Any) -> list[int]:
     return seeds
 
 
-def read_study(name: str, changes: Mapping[str, Any], seeds: int | None = None) -> Study:
-    """Read a built-in study or a file. ``changes`` replace the settings that its variants share."""
+def read_study(name: str, changes: Mapping[str, Any], seeds: int | None = None, text: str | None = None) -> Study:
+    """Read a built-in study or a file. ``changes`` replace the settings that its variants share.
+
+    :param text: takes the place of a built-in study's
+    """
     path = BUILT_IN_STUDIES.get(name, Path(name))
     if not path.is_file():
         raise FileNotFoundError(f"There is no study {name}: give a TOML file, or {', '.join(BUILT_IN_STUDIES)}.")
     with located(name):
         try:
-            file = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            text = text or path.read_text(encoding="utf-8-sig")
         except UnicodeError:
             raise ValueError("the file is not UTF-8 text: save it as UTF-8.") from None
-        return _parse(path.stem, file, changes, seeds)
+        return _parse(path.stem, text, name in BUILT_IN_STUDIES, changes, seeds)
 
 
-def _parse(name: str, file: dict[str, Any], changes: Mapping[str, Any], seeds: int | None) -> Study:
+def _parse(name: str, text: str, is_built_in: bool, changes: Mapping[str, Any], seeds: int | None) -> Study:
+    file = tomllib.loads(text)
     for key in file:
         if key not in _KEYS:
             raise ValueError(f"the key {key!r} is unknown: use {', '.join(_KEYS)}, and put settings under [settings].")
@@ -131,4 +136,5 @@ def _parse(name: str, file: dict[str, Any], changes: Mapping[str, Any], seeds: i
         checks.switch("equal_wall_time", file.get("equal_wall_time", False)),
         checks.whole_number("large_evaluation", file.get("large_evaluation", 0), 0),
         file.get("reuse"),
+        text if is_built_in else None,
     )

@@ -7,6 +7,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from toy_envs import Sampled, reloaded, snakes, tiny_model
 
 from sb3_rainbow import evaluate
+from sb3_rainbow.networks import BoardCNN, ShallowCNN
 
 
 class Given(BaseFeaturesExtractor):
@@ -100,3 +101,22 @@ def test_a_channels_last_image_is_played_after_a_load():
 def test_other_spaces_are_refused_by_name(space, name, vector):
     with pytest.raises(ValueError, match=f"cannot read a {name}"):
         tiny_model(gym.vector.SyncVectorEnv([lambda: Sampled(space)]) if vector else Sampled(space))
+
+
+@pytest.mark.parametrize(
+    ("side", "given", "body", "widths"),
+    [(12, {}, ShallowCNN, [128]), (13, {}, BoardCNN, [256]), (12, {"features_dim": 8}, BoardCNN, [256])],
+)
+def test_small_boards_get_the_shallow_cnn(side, given, body, widths):
+    arguments = {"features_extractor_kwargs": given}
+    policy = reloaded(tiny_model(snakes(height=side), "CnnPolicy", policy_kwargs=arguments)).policy
+    assert (type(policy.q_net.features_extractor.cnn), policy.net_arch) == (body, widths)
+
+
+def test_the_shallow_cnns_first_features_do_not_depend_on_where_a_pattern_lies():
+    body, boards = ShallowCNN(spaces.Box(0, 1, (2, 12, 12))), th.zeros(3, 2, 12, 12)
+    boards[0, 0, 2, 2] = boards[0, 1, 2, 3] = boards[1, 0, 8, 6] = boards[1, 1, 8, 7] = 1
+    boards[2, 0, 8, 7] = boards[2, 1, 8, 6] = 1
+    here, there, mirrored = body(boards)
+    assert th.allclose(here[:32], there[:32], atol=1e-6) and not th.allclose(here[:32], mirrored[:32], atol=1e-3)
+    assert not th.allclose(here[32:], there[32:], atol=1e-3)

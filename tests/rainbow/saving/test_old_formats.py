@@ -32,6 +32,7 @@ def assert_is_whole(model, folder, name):
     assert batch.indices.tolist() == expected["indices"]
     assert batch.rewards.flatten().tolist() == pytest.approx(expected["rewards"])
     assert (model.beta, model.exploration_rate) == pytest.approx((expected["beta"], expected["exploration_rate"]))
+    assert model.search.is_over == (name != "searching")
     assert (model.n_updates, model.num_timesteps) == (expected["updates"], expected["steps"])
     assert max(int(state["step"]) for state in model.policy.optimizer.state.values()) == expected["updates"]
 

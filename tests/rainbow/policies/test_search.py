@@ -1,0 +1,84 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from toy_envs import Counters, reloaded, table_envs, tiny_model, weights
+
+from sb3_rainbow import RainbowDQN
+from sb3_rainbow.policies.search import Search
+
+
+def flat(reward, ends=False):
+    return [[[(reward, None if ends else 0)]] * 2]
+
+
+def test_actions_are_held_for_zeta_distributed_times():
+    np.random.seed(0)
+    search, allowed = Search(), np.ones((20_000, 200), bool)
+    actions = np.array([search.actions(allowed) for _ in range(4)])
+    lasted = (actions[1:] == actions[0]).cumprod(axis=0).mean(axis=1)
+    assert lasted == pytest.approx(1 - np.cumsum([1, 1 / 4, 1 / 9]) * 6 / np.pi**2, abs=0.015)
+
+
+def test_a_held_action_is_dropped_once_it_is_masked_or_its_episode_ends():
+    np.random.seed(0)
+    search, everything = Search(), np.ones((2000, 50), bool)
+    for _ in range(20):
+        allowed = np.random.random(everything.shape) < 0.5
+        assert allowed[np.arange(2000), search.actions(allowed)].all()
+    before = search.actions(everything)
+    search.note(np.zeros(2000), np.ones(2000, bool), [{}] * 2000)
+    assert (search.actions(everything) == before).mean() < 0.04
+
+
+@pytest.mark.parametrize(
+    ("table", "is_over"),
+    [
+        (flat(-0.1), False),  # Only timeouts.
+        (flat(0, ends=True), False),  # Ending loses nothing.
+        (flat(1, ends=True), True),
+        ([[[(0, 0)], [(1, 0)]]], True),
+    ],
+)
+def test_it_lasts_until_the_returns_can_differ(table, is_over):
+    model = tiny_model(table_envs(table, 2, limit=5)).learn(60)
+    assert model.search.is_over == reloaded(model).search.is_over == is_over
+
+
+def test_the_steps_that_an_env_spends_on_resets_are_no_signal():
+    class Timeouts(Counters):
+        def step(self, actions):
+            observations, rewards, over, never, info = super().step(actions)
+            return observations, rewards, never, over, info
+
+    assert not tiny_model(Timeouts()).learn(60).search.is_over
+
+
+def test_a_loaded_buffer_with_rewards_in_it_ends_the_search(tmp_path):
+    table = [[[(0, 0)], [(1, 0)]]]
+    tiny_model(table_envs(table)).learn(40).save_replay_buffer(tmp_path / "buffer")
+    model = tiny_model(table_envs(table))
+    model.load_replay_buffer(tmp_path / "buffer")
+    assert model.search.is_over
+
+
+@pytest.mark.parametrize(("exploration", "is_random"), [(None, True), ("greedy", False)])
+def test_an_exploration_that_was_asked_for_is_kept(exploration, is_random):
+    silent = {"policy_kwargs": {"noisy_sigma": 0}, "learning_rate": 0}
+    model = tiny_model(table_envs(flat(0)), exploration=exploration, **silent).learn(160)
+    assert (model.replay_buffer.actions[5:20].std() > 0) == is_random
+
+
+def test_it_reaches_mountain_cars_goal():
+    cars = gym.make_vec("MountainCar-v0", 128)
+    model = RainbowDQN("MlpPolicy", cars, gradient_steps=0, stats_window_size=1000, seed=0).learn(128 * 400)
+    assert max(episode["r"] for episode in model.ep_info_buffer) > -200 and model.search.is_over
+
+
+def test_a_checkpoint_within_the_search_resumes_exactly(tmp_path):
+    def model():
+        return tiny_model(gym.make_vec("MountainCar-v0", 4, vectorization_mode="sync"), planned_timesteps=160)
+
+    model().learn(80).save_checkpoint(tmp_path / "half")
+    resumed = RainbowDQN.load_checkpoint(tmp_path / "half", model().env, "cpu").learn(80, reset_num_timesteps=False)
+    whole = model().learn(160)
+    assert not whole.search.is_over and np.array_equal(weights(resumed), weights(whole))
