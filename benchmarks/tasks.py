@@ -5,9 +5,11 @@
 
 import json
 import multiprocessing
+import statistics
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -18,17 +20,29 @@ from filelock import FileLock
 from benchmarks.processes import ROOT
 from sb3_rainbow import RainbowDQN, evaluate
 
+_GAMES = 100
 _MINATAR = ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
 # The id, envs, steps and training seeds.
 TASKS = {
     "CartPole": ("CartPole-v1", 1, 60_000, 3),
-    "CartPole-256": ("CartPole-v1", 256, 500_000, 3),
-    "Acrobot": ("Acrobot-v1", 1, 60_000, 3),
     "LunarLander": ("LunarLander-v3", 1, 100_000, 3),
     "LunarLander-8": ("LunarLander-v3", 8, 100_000, 3),
     "MountainCar": ("MountainCar-v0", 1, 120_000, 3),
     "Taxi": ("Taxi-v4", 8, 50_000, 3),
 } | {game: (f"MinAtar/{game}-v0", 16, 500_000, 1) for game in _MINATAR}
+
+
+def taxi_optimum(games: int) -> float:
+    """The best possible mean on evaluate's seeds, by value iteration on the env's own table."""
+    env = gym.make(TASKS["Taxi"][0])
+    table, values = env.get_wrapper_attr("P"), defaultdict[int, float](float)
+    for _ in range(50):  # No best route is half as long.
+        for state, actions in table.items():
+            values[state] = max(
+                sum(chance * (reward + (0 if ends else values[after])) for chance, after, reward, ends in outcomes)
+                for outcomes in actions.values()
+            )
+    return statistics.fmean(values[env.reset(seed=seed)[0]] for seed in range(games))
 
 
 def run(name: str, seed: int) -> dict[str, float]:
@@ -41,8 +55,11 @@ def run(name: str, seed: int) -> dict[str, float]:
     env, policy = gym.make_vec(env_id, envs) if envs > 1 else env_id, "CnnPolicy" if name in _MINATAR else "MlpPolicy"
     started = time.process_time()
     model = RainbowDQN(policy, env, use_masking=name == "Taxi", seed=seed, device="cpu").learn(steps)
-    seconds, result = time.process_time() - started, evaluate(model, n_games=100)
-    return {"noise_off": result.noise_off.mean, "noise_on": result.noise_on.mean, "cpu_seconds": round(seconds)}
+    seconds, result = time.process_time() - started, evaluate(model, n_games=_GAMES)
+    training = statistics.fmean(float(episode["r"]) for episode in model.ep_info_buffer or ())
+    figures = {"noise_off": result.noise_off.mean, "noise_on": result.noise_on.mean, "last_training_episodes": training}
+    figures |= {"optimum": taxi_optimum(_GAMES)} if name == "Taxi" else {}
+    return figures | {"cpu_seconds": round(seconds)}
 
 
 def measure() -> dict[str, object]:
