@@ -12,6 +12,7 @@ import time
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import torch as th
@@ -30,6 +31,10 @@ TASKS = {
     "MountainCar": ("MountainCar-v0", 1, 120_000, 3),
     "Taxi": ("Taxi-v4", 8, 50_000, 3),
 } | {game: (f"MinAtar/{game}-v0", 16, 500_000, 1) for game in _MINATAR}
+_STATED: dict[str, dict[str, Any]] = {
+    "Taxi": {"use_masking": True},
+    "Seaquest": {"policy_kwargs": {"features_extractor_kwargs": {"channels": "last"}}},  # 10x10x10 does not tell.
+}
 
 
 def taxi_optimum(games: int) -> float:
@@ -54,7 +59,7 @@ def run(name: str, seed: int) -> dict[str, float]:
         minatar.gym.register_envs()
     env, policy = gym.make_vec(env_id, envs) if envs > 1 else env_id, "CnnPolicy" if name in _MINATAR else "MlpPolicy"
     started = time.process_time()
-    model = RainbowDQN(policy, env, use_masking=name == "Taxi", seed=seed, device="cpu").learn(steps)
+    model = RainbowDQN(policy, env, seed=seed, device="cpu", **_STATED.get(name, {})).learn(steps)
     seconds, result = time.process_time() - started, evaluate(model, n_games=_GAMES)
     training = statistics.fmean(float(episode["r"]) for episode in model.ep_info_buffer or ())
     figures = {"noise_off": result.noise_off.mean, "noise_on": result.noise_on.mean, "last_training_episodes": training}

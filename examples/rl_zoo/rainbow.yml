@@ -24,7 +24,9 @@ MinAtar/Asterix-v0: &minatar
   n_envs: 16
 MinAtar/Breakout-v0: *minatar
 MinAtar/Freeway-v0: *minatar
-MinAtar/Seaquest-v0: *minatar
+MinAtar/Seaquest-v0:
+  <<: *minatar
+  policy_kwargs: "dict(features_extractor_kwargs=dict(channels='last'))"  # 10x10x10 does not tell.
 MinAtar/SpaceInvaders-v0: *minatar
 
 Snake-6x6-v0:
