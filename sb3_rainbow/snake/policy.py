@@ -142,7 +142,7 @@ class SnakePolicy(RainbowPolicy):
         _, height, width = _board_shape(observation_space)
         updates_per_step = math.sqrt(n_envs / 128)
         return super().default_hyperparameters(n_envs, observation_space) | {
-            # So many games mean a long run, in which the lower rate starts slower and ends well ahead.
+            # So many games mean a long run, which can afford the slower start of a steadier rate.
             "learning_rate": 5e-4 if n_envs >= 1024 else 1e-3,
             "train_freq": max(1, round(1 / updates_per_step)),
             "gradient_steps": max(1, round(updates_per_step)),
