@@ -18,32 +18,27 @@ _SECONDS_BETWEEN_LINES = 15.0
 def training_progress(total: int) -> Iterator[ProgressReport]:
     """A live bar on a terminal, and a line now and then anywhere else."""
     console = Console(markup=False, highlight=False)
-    columns = (
-        BarColumn(),
-        TaskProgressColumn(),
-        TextColumn("{task.description}"),
-        TimeRemainingColumn(),
-        TextColumn("left"),
-    )
-    gap = _SECONDS_BETWEEN_UPDATES if console.is_terminal else _SECONDS_BETWEEN_LINES
-    first: tuple[float, int] | None = None
-    shown_at = 0.0
-    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
-        task = bar.add_task("compiling", total=total)
+    time_left = TimeRemainingColumn(compact=True)
+    columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), time_left, TextColumn("left")
+    updated_at, printed_at = -math.inf, math.inf
+    with Progress(*columns, console=console, disable=not console.is_terminal, get_time=time.perf_counter) as bar:
+        task_id = bar.add_task("compiling", total=total)
+        (task,) = bar.tasks
 
         def report(steps: int, score: float) -> None:
-            nonlocal first, shown_at
+            nonlocal updated_at, printed_at
             now = time.perf_counter()
-            if first is None:
-                first, shown_at = (now, steps), now
-            elif now - shown_at >= gap or steps >= total:
-                speed, shown_at = (steps - first[1]) / (now - first[0]), now
-                status = f"{steps:,} steps  {speed:,.0f} steps/s  score {'-' if math.isnan(score) else f'{score:.1f}'}"
-                bar.update(task, completed=steps, description=status)
-                if not console.is_terminal:
-                    left = max(0, total - steps) / speed
-                    line = f"{min(1, steps / total):4.0%}  {status}  {left // 60:.0f}:{int(left % 60):02} left"
-                    with suppress(OSError):  # A closed pipe is no reason to end a run.
-                        print(line, flush=True)
+            if now - updated_at < _SECONDS_BETWEEN_UPDATES and steps < total:
+                return
+            updated_at, printed_at = now, min(now, printed_at)
+            bar.update(task_id, completed=steps)
+            # Rich's speed is of the last half minute. The whole run's would count the far faster warm-up.
+            speed = "-" if task.speed is None else f"{task.speed:,.0f}"
+            status = f"{steps:,} steps  {speed} steps/s  score {'-' if math.isnan(score) else f'{score:.1f}'}"
+            bar.update(task_id, description=status)
+            if not console.is_terminal and (now - printed_at >= _SECONDS_BETWEEN_LINES or steps >= total):
+                printed_at = now
+                with suppress(OSError):  # A closed pipe is no reason to end a run.
+                    print(f"{min(1, steps / total):4.0%}  {status}  {time_left.render(task)} left", flush=True)
 
         yield report
