@@ -15,6 +15,7 @@ from sb3_rainbow.experiments.snake import PRESETS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+LINKING = [*PAGES.values(), ROOT / "CHANGELOG.md", *ROOT.glob("docs/findings/*/report.md")]
 SAMPLES = {name: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for name, page in PAGES.items()}
 
 
@@ -42,12 +43,18 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("name", sorted(PAGES))
+@pytest.mark.parametrize("name", sorted(path.relative_to(ROOT).as_posix() for path in LINKING))
 def test_links_lead_somewhere(name):
-    prose = re.sub(r"`[^`]*`", "", PAGES[name].read_text())
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
-        target = PAGES[name].parent / (path or name)
+    page = ROOT / name
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", re.sub(r"`[^`]*`", "", page.read_text())):
+        target = page.parent / (path or page.name)
         assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
+
+
+def test_the_findings_page_uses_every_file_beside_it():
+    page, folder = PAGES["findings.md"].read_text(), ROOT / "docs"
+    files = [path.relative_to(folder).as_posix() for path in folder.glob("findings/*/*.*")]
+    assert files and [name for name in files if name not in page] == []
 
 
 def recipe(model):
