@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder
+from sb3_rainbow.experiments.runs.folder import STEPS_COLUMN, RunFolder
 
 CURVES = {
     "rollout/keep_right_share": "all snakes",

@@ -22,9 +22,9 @@ from sb3_rainbow import PeriodicResetCallback
 from sb3_rainbow.common.files import FORMAT_VERSION
 from sb3_rainbow.envs import making
 from sb3_rainbow.experiments.cli import main
-from sb3_rainbow.experiments.run_folder import RunFolder, write_json
-from sb3_rainbow.experiments.settings import RunSettings
-from sb3_rainbow.experiments.training import Run
+from sb3_rainbow.experiments.runs.folder import RunFolder, write_json
+from sb3_rainbow.experiments.runs.settings import RunSettings
+from sb3_rainbow.experiments.runs.training import Run
 from sb3_rainbow.pretrained import export_agent
 from snake_gym.lanes import LaneShaping
 

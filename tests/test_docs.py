@@ -9,8 +9,8 @@ import pytest
 import sb3_rainbow
 from sb3_rainbow import RainbowDQN
 from sb3_rainbow.envs.layers import vector_layers
-from sb3_rainbow.experiments.building import build_model
-from sb3_rainbow.experiments.settings import settings_for
+from sb3_rainbow.experiments.runs.building import build_model
+from sb3_rainbow.experiments.runs.settings import settings_for
 from sb3_rainbow.experiments.snake import PRESETS
 
 ROOT = Path(__file__).parents[1]

@@ -103,8 +103,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot encode the histogram's bars.
     try:
         with on_stop_signals():
-            from sb3_rainbow.experiments import commands
+            from sb3_rainbow.experiments.command_line import actions
 
-            return commands.run(options)
+            return actions.run(options)
     except KeyboardInterrupt:
         return STOPPED_STATUS

@@ -8,7 +8,7 @@ import numpy as np
 from snake_gym.constants import MAX_SIDE, Direction
 
 if TYPE_CHECKING:
-    from sb3_rainbow.experiments.settings import RunSettings
+    from sb3_rainbow.experiments.runs.settings import RunSettings
 
 DEFAULT_ENV = "Snake-20x20-v0"
 SOLVER_NAMES = ("random", "greedy", "cycle", "cell_tree")

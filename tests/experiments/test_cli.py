@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 from sb3_rainbow import RainbowDQN, evaluate, load_pretrained
-from sb3_rainbow.experiments.building import checked_model, task_for
 from sb3_rainbow.experiments.cli import main
-from sb3_rainbow.experiments.run_folder import RunFolder
-from sb3_rainbow.experiments.settings import settings_for
+from sb3_rainbow.experiments.runs.building import checked_model, task_for
+from sb3_rainbow.experiments.runs.folder import RunFolder
+from sb3_rainbow.experiments.runs.settings import settings_for
 from sb3_rainbow.experiments.snake import PRESETS, SOLVER_NAMES
 from snake_gym.solvers import SOLVERS
 

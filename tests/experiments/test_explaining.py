@@ -4,7 +4,7 @@ from PIL import Image
 from toy_envs import table_envs, tiny_model
 
 from sb3_rainbow.experiments.cli import main
-from sb3_rainbow.experiments.explaining import Explainer
+from sb3_rainbow.experiments.command_line.explaining import Explainer
 
 YELLOW, BLUE = (255, 214, 64), (62, 134, 245)
 

@@ -12,13 +12,15 @@ from processes import start, wait_until
 from toy_envs import weights
 
 from sb3_rainbow import RainbowDQN
-from sb3_rainbow.experiments import players, stopping, training, validation
+from sb3_rainbow.experiments import stopping
 from sb3_rainbow.experiments.cli import main
-from sb3_rainbow.experiments.commands import resume_command
-from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder
-from sb3_rainbow.experiments.settings import RunSettings
+from sb3_rainbow.experiments.command_line import players
+from sb3_rainbow.experiments.command_line.actions import resume_command
+from sb3_rainbow.experiments.runs import training, validation
+from sb3_rainbow.experiments.runs.folder import STEPS_COLUMN, RunFolder
+from sb3_rainbow.experiments.runs.settings import RunSettings
+from sb3_rainbow.experiments.runs.training import Run
 from sb3_rainbow.experiments.stopping import STOP_SIGNALS, StopRequest, on_stop_signals
-from sb3_rainbow.experiments.training import Run
 
 SETTINGS = {"env": "Snake-6x6-v0", "n_envs": 16, "steps": 1600, "eval_games": 2, "validation_games": 2}
 SETTINGS |= {"learning_starts": 64, "train_freq": 1, "batch_size": 8, "policy_kwargs.net_arch": [8, 8]}

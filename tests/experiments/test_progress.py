@@ -1,7 +1,7 @@
 import math
 from types import SimpleNamespace
 
-from sb3_rainbow.experiments import progress
+from sb3_rainbow.experiments.command_line import progress
 
 
 def lines_for(reports, total, monkeypatch, capsys):

@@ -16,11 +16,11 @@ from processes import start, wait_until
 
 from sb3_rainbow import RainbowDQN, SnakePolicy
 from sb3_rainbow.experiments.cli import main
-from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder
+from sb3_rainbow.experiments.runs.folder import STEPS_COLUMN, RunFolder
+from sb3_rainbow.experiments.runs.training import Run
 from sb3_rainbow.experiments.studies import BUILT_IN_STUDIES, folders, timing
 from sb3_rainbow.experiments.studies.plan import read_study
 from sb3_rainbow.experiments.studies.summaries import RunResult, compare, interquartile_mean, interval_across_seeds
-from sb3_rainbow.experiments.training import Run
 
 SETTINGS = """
 [settings]

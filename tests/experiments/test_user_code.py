@@ -9,10 +9,10 @@ import torch as th
 from processes import start
 
 from sb3_rainbow.experiments.cli import main
-from sb3_rainbow.experiments.players import Player
-from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder
-from sb3_rainbow.experiments.settings import RunSettings
-from sb3_rainbow.experiments.training import Run
+from sb3_rainbow.experiments.command_line.players import Player
+from sb3_rainbow.experiments.runs.folder import STEPS_COLUMN, RunFolder
+from sb3_rainbow.experiments.runs.settings import RunSettings
+from sb3_rainbow.experiments.runs.training import Run
 from sb3_rainbow.experiments.user_code import look_in_current_folder, modules_from_current_folder, with_code
 
 MODULE = """

@@ -9,14 +9,14 @@ import pytest
 from PIL import Image
 
 from sb3_rainbow import RainbowDQN
-from sb3_rainbow.experiments.building import task_for
 from sb3_rainbow.experiments.cli import main
+from sb3_rainbow.experiments.command_line.players import Player
 from sb3_rainbow.experiments.env_ids import registered_spec
-from sb3_rainbow.experiments.players import Player
-from sb3_rainbow.experiments.run_folder import RunFolder
-from sb3_rainbow.experiments.settings import settings_for
+from sb3_rainbow.experiments.runs.building import task_for
+from sb3_rainbow.experiments.runs.folder import RunFolder
+from sb3_rainbow.experiments.runs.settings import settings_for
+from sb3_rainbow.experiments.runs.training import Run
 from sb3_rainbow.experiments.studies.plan import read_study
-from sb3_rainbow.experiments.training import Run
 
 SHORT = {"steps": 200, "learning_starts": 100, "batch_size": 8, "eval_games": 2}
 STACK, NORMALISE = (

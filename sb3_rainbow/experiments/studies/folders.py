@@ -8,9 +8,9 @@ from typing import Any
 
 from sb3_rainbow.common import checks
 from sb3_rainbow.common.files import FORMAT_VERSION, check_format_version, write_text
-from sb3_rainbow.experiments.building import checked_model
-from sb3_rainbow.experiments.defaults import as_of_then
-from sb3_rainbow.experiments.run_folder import RunFolder, reading, write_json
+from sb3_rainbow.experiments.runs.building import checked_model
+from sb3_rainbow.experiments.runs.defaults import as_of_then
+from sb3_rainbow.experiments.runs.folder import RunFolder, reading, write_json
 from sb3_rainbow.experiments.studies.plan import PlannedRun, Study, located
 from sb3_rainbow.experiments.studies.timing import steps_per_second
 

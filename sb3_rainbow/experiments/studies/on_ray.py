@@ -6,7 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 from sb3_rainbow.common.files import atomic_write
-from sb3_rainbow.experiments.run_folder import RunFolder
+from sb3_rainbow.experiments.runs.folder import RunFolder
 from sb3_rainbow.experiments.studies.worker import RunFailed, RunStopped, Workers
 from sb3_rainbow.experiments.user_code import modules_from_current_folder
 

@@ -13,10 +13,10 @@ from typing import Any
 import gymnasium as gym
 
 from sb3_rainbow.common import checks
-from sb3_rainbow.experiments.building import checked_model
-from sb3_rainbow.experiments.defaults import describe
-from sb3_rainbow.experiments.run_folder import RunFolder
-from sb3_rainbow.experiments.settings import RunSettings
+from sb3_rainbow.experiments.runs.building import checked_model
+from sb3_rainbow.experiments.runs.defaults import describe
+from sb3_rainbow.experiments.runs.folder import RunFolder
+from sb3_rainbow.experiments.runs.settings import RunSettings
 from sb3_rainbow.experiments.snake import is_snake
 from sb3_rainbow.experiments.studies import BUILT_IN_STUDIES
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from sb3_rainbow.common.files import atomic_write
-from sb3_rainbow.experiments.run_folder import STEPS_COLUMN
+from sb3_rainbow.experiments.runs.folder import STEPS_COLUMN
 from sb3_rainbow.experiments.studies.summaries import MODES, RunResult, interquartile_mean, interval_across_seeds
 
 Groups = dict[str, list[RunResult]]

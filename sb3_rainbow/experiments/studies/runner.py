@@ -13,8 +13,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from sb3_rainbow.common import checks
-from sb3_rainbow.experiments.players import Player
-from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, write_json
+from sb3_rainbow.experiments.command_line.players import Player
+from sb3_rainbow.experiments.runs.folder import STEPS_COLUMN, write_json
 from sb3_rainbow.experiments.studies.folders import claim
 from sb3_rainbow.experiments.studies.plan import PlannedRun, Study
 from sb3_rainbow.experiments.studies.report import write_report

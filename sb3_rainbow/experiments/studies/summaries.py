@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import stats
 
-from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder, read_scores
+from sb3_rainbow.experiments.runs.folder import STEPS_COLUMN, RunFolder, read_scores
 from sb3_rainbow.experiments.studies.plan import PlannedRun
 
 MODES = {"noise_off": "noise off", "noise_on": "noise on"}

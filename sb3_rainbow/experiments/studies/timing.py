@@ -9,8 +9,8 @@ from typing import Any
 import numba
 import torch as th
 
-from sb3_rainbow.experiments.building import build_model
-from sb3_rainbow.experiments.settings import RunSettings
+from sb3_rainbow.experiments.runs.building import build_model
+from sb3_rainbow.experiments.runs.settings import RunSettings
 
 _TURNS = 9
 _TURN_SECONDS = 1.0

@@ -15,9 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sb3_rainbow.experiments.run_folder import RunFolder
+from sb3_rainbow.experiments.runs.folder import RunFolder
+from sb3_rainbow.experiments.runs.training import Run
 from sb3_rainbow.experiments.stopping import STOP_SIGNALS, STOPPED_STATUS, on_stop_signals
-from sb3_rainbow.experiments.training import Run
 
 OUTPUT_FILE = "output.txt"
 _POLL_SECONDS = 0.1

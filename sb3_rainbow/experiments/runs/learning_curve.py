@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from sb3_rainbow.common.files import atomic_write
 from sb3_rainbow.experiments import snake
-from sb3_rainbow.experiments.run_folder import STEPS_COLUMN
+from sb3_rainbow.experiments.runs.folder import STEPS_COLUMN
 
 _CURVES = {
     "rollout/score_mean": "score of finished games",

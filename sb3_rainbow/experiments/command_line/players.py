@@ -9,9 +9,9 @@ from sb3_rainbow import Task, evaluate, load_pretrained
 from sb3_rainbow.evaluation import Evaluation
 from sb3_rainbow.experiments import snake
 from sb3_rainbow.experiments.env_ids import registered_spec
-from sb3_rainbow.experiments.model_files import load_model
-from sb3_rainbow.experiments.run_folder import RunFolder
-from sb3_rainbow.experiments.settings import RunSettings
+from sb3_rainbow.experiments.runs.folder import RunFolder
+from sb3_rainbow.experiments.runs.model_files import load_model
+from sb3_rainbow.experiments.runs.settings import RunSettings
 
 _SOLVER_GAMES_AT_ONCE = 1024
 

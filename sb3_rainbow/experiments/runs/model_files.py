@@ -8,8 +8,8 @@ from sb3_rainbow import Task
 from sb3_rainbow.common.descent import require_finite_weights
 from sb3_rainbow.common.files import atomic_write
 from sb3_rainbow.envs import normalising
-from sb3_rainbow.experiments.run_folder import reading
-from sb3_rainbow.experiments.settings import RunSettings
+from sb3_rainbow.experiments.runs.folder import reading
+from sb3_rainbow.experiments.runs.settings import RunSettings
 
 
 def current_task(model: Any) -> Task:

@@ -8,8 +8,8 @@ from typing import Any
 
 from sb3_rainbow.common.files import FORMAT_VERSION
 from sb3_rainbow.common.parts import Part
-from sb3_rainbow.experiments.building import build_model
-from sb3_rainbow.experiments.settings import RunSettings, merged
+from sb3_rainbow.experiments.runs.building import build_model
+from sb3_rainbow.experiments.runs.settings import RunSettings, merged
 from sb3_rainbow.hyperparameters import NAMES
 
 _ABSENT = object()

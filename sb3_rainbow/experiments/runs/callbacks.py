@@ -8,7 +8,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_rainbow import PeriodicResetCallback
 from sb3_rainbow.common import checks
-from sb3_rainbow.experiments.settings import RunSettings
+from sb3_rainbow.experiments.runs.settings import RunSettings
 
 PRIMING_TRANSITIONS = 100
 _LOG_ROWS = 100

@@ -18,8 +18,8 @@ from sb3_rainbow.envs.masks import MaskReader
 from sb3_rainbow.evaluation import DEFAULT_MAX_STEPS
 from sb3_rainbow.evaluation.arena import arena
 from sb3_rainbow.experiments import snake
-from sb3_rainbow.experiments.explaining import BACKGROUND, Explainer
-from sb3_rainbow.experiments.players import Player
+from sb3_rainbow.experiments.command_line.explaining import BACKGROUND, Explainer
+from sb3_rainbow.experiments.command_line.players import Player
 
 _STEPS_AT_FULL_DETAIL = 100
 _FRAMES_PER_PALETTE = 48

@@ -7,10 +7,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_rainbow import evaluate
 from sb3_rainbow.evaluation import Evaluation
 from sb3_rainbow.evaluation.callback import VALIDATION_SEED
-from sb3_rainbow.experiments.model_files import current_task, load_model, save_model
-from sb3_rainbow.experiments.run_folder import RunFolder, write_json
-from sb3_rainbow.experiments.run_log import Tracker
-from sb3_rainbow.experiments.settings import RunSettings
+from sb3_rainbow.experiments.runs.folder import RunFolder, write_json
+from sb3_rainbow.experiments.runs.log import Tracker
+from sb3_rainbow.experiments.runs.model_files import current_task, load_model, save_model
+from sb3_rainbow.experiments.runs.settings import RunSettings
 from sb3_rainbow.experiments.stopping import StopRequest
 
 

@@ -17,7 +17,7 @@ from stable_baselines3.common.logger import KVWriter, Logger, TensorBoardOutputF
 from sb3_rainbow.common.files import write_text
 from sb3_rainbow.envs import innermost, names_its_outcomes
 from sb3_rainbow.experiments import snake
-from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder
+from sb3_rainbow.experiments.runs.folder import STEPS_COLUMN, RunFolder
 
 ProgressReport = Callable[[int, float], None]  # Steps so far, and the mean score of recent games.
 _COLUMNS = {

@@ -15,7 +15,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from sb3_rainbow.common.files import FORMAT_VERSION, check_format_version, write_text
-from sb3_rainbow.experiments.settings import RunSettings
+from sb3_rainbow.experiments.runs.settings import RunSettings
 
 STEPS_COLUMN = "time/total_timesteps"
 

@@ -12,14 +12,14 @@ from sb3_rainbow import evaluate
 from sb3_rainbow.common.descent import require_finite_weights
 from sb3_rainbow.common.files import atomic_write
 from sb3_rainbow.evaluation import Evaluation
-from sb3_rainbow.experiments import building, defaults
-from sb3_rainbow.experiments.model_files import current_task, load_model, save_model
-from sb3_rainbow.experiments.run_callbacks import BetweenSteps, LogBySteps, priming_callback, reset_callback
-from sb3_rainbow.experiments.run_folder import STEPS_COLUMN, RunFolder, reading, write_json
-from sb3_rainbow.experiments.run_log import ProgressReport, RunLogger, Totals, Tracker
-from sb3_rainbow.experiments.settings import RunSettings
+from sb3_rainbow.experiments.runs import building, defaults
+from sb3_rainbow.experiments.runs.callbacks import BetweenSteps, LogBySteps, priming_callback, reset_callback
+from sb3_rainbow.experiments.runs.folder import STEPS_COLUMN, RunFolder, reading, write_json
+from sb3_rainbow.experiments.runs.log import ProgressReport, RunLogger, Totals, Tracker
+from sb3_rainbow.experiments.runs.model_files import current_task, load_model, save_model
+from sb3_rainbow.experiments.runs.settings import RunSettings
+from sb3_rainbow.experiments.runs.validation import Validation
 from sb3_rainbow.experiments.stopping import StopRequest, on_stop_signals
-from sb3_rainbow.experiments.validation import Validation
 
 SECONDS_BETWEEN_SAVES = 60.0
 _CHECKPOINT_SHARE_OF_TIME = 0.05

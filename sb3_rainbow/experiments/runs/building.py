@@ -15,8 +15,8 @@ from sb3_rainbow import GymnasiumVecEnv, HoldThenDecay, Task
 from sb3_rainbow.envs.masks import MaskReader
 from sb3_rainbow.experiments import snake
 from sb3_rainbow.experiments.env_ids import registered_spec
-from sb3_rainbow.experiments.run_callbacks import reset_callback
-from sb3_rainbow.experiments.settings import RunSettings, merged
+from sb3_rainbow.experiments.runs.callbacks import reset_callback
+from sb3_rainbow.experiments.runs.settings import RunSettings, merged
 from sb3_rainbow.experiments.user_code import imported, name_and_arguments, with_code
 
 

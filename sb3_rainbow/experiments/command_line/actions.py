@@ -11,16 +11,17 @@ from typing import Any
 import gymnasium as gym
 import torch as th
 
-from sb3_rainbow.experiments import snake, watching
-from sb3_rainbow.experiments.building import checked_model
-from sb3_rainbow.experiments.learning_curve import plot_learning_curve
-from sb3_rainbow.experiments.players import Player, open_model
-from sb3_rainbow.experiments.progress import training_progress
-from sb3_rainbow.experiments.run_folder import RunFolder
-from sb3_rainbow.experiments.settings import settings_for
+from sb3_rainbow.experiments import snake
+from sb3_rainbow.experiments.command_line import watching
+from sb3_rainbow.experiments.command_line.players import Player, open_model
+from sb3_rainbow.experiments.command_line.progress import training_progress
+from sb3_rainbow.experiments.runs.building import checked_model
+from sb3_rainbow.experiments.runs.folder import RunFolder
+from sb3_rainbow.experiments.runs.learning_curve import plot_learning_curve
+from sb3_rainbow.experiments.runs.settings import settings_for
+from sb3_rainbow.experiments.runs.training import Run
 from sb3_rainbow.experiments.studies.folders import built_in_as_begun
 from sb3_rainbow.experiments.studies.plan import read_study
-from sb3_rainbow.experiments.training import Run
 from sb3_rainbow.experiments.user_code import look_in_current_folder
 from sb3_rainbow.export import export_onnx
 

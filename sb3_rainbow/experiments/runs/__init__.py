@@ -1,0 +1,1 @@
+"""One training run: its settings, its model, its folder and its log."""
