@@ -1,32 +1,27 @@
-"""RainbowDQN's hyperparameters: each declared once, with its default, its check and what a change to it touches."""
+"""RainbowDQN's hyperparameters: each one's check, what it needs to have an effect, and what a change to it touches."""
 
 import copy
-import inspect
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 from stable_baselines3.common.type_aliases import Schedule, TrainFreq, TrainFrequencyUnit
 
 from sb3_rainbow.common import checks
-from sb3_rainbow.heads import HEADS, Head
-from sb3_rainbow.policies.base import pacing
-from sb3_rainbow.policies.exploration import EXPLORATIONS, Exploration
-from sb3_rainbow.policies.risk import RISKS, Risk
-from sb3_rainbow.targets import TARGETS, Target
+from sb3_rainbow.heads import HEADS, Head, ScalarHead
+from sb3_rainbow.policies.defaults import pacing
+from sb3_rainbow.policies.exploration import EXPLORATIONS, EpsilonGreedy, Exploration, Greedy
+from sb3_rainbow.policies.risk import RISKS, Neutral, Risk
+from sb3_rainbow.targets import TARGETS, DoubleQ, MaxQ, Target
 
-Algorithm = TypeVar("Algorithm")
 Check = Callable[[str, Any], Any]
 
-# SB3's DQN has these, and a user may reach for them.
-SB3_NAMES = {
-    "target_update_interval": "SB3's counts transitions, and target_update_gradient_steps counts updates",
-    "optimize_memory_usage": "the buffer always stores each observation once",
-    "exploration_schedule": "set exploration_fraction, exploration_initial_eps and exploration_final_eps",
-}
+# SB3's DQN has this attribute, and a user may reach for it.
+SB3_NAMES = {"exploration_schedule": "set exploration_fraction, exploration_initial_eps and exploration_final_eps"}
+EPSILON_NAMES = ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps")
 _SET_BY_RATIO = ("train_freq", "gradient_steps")
+_TARGET_PERIODS = ("target_update_gradient_steps", "target_update_interval")
 
 
 def _rate(name: str, value: Any) -> Any:
@@ -34,7 +29,8 @@ def _rate(name: str, value: Any) -> Any:
 
 
 def _train_freq(name: str, value: Any) -> TrainFreq:
-    count, unit = value if isinstance(value, list | tuple) and len(value) == 2 else (value, "step")
+    is_pair = isinstance(value, list | tuple) and len(value) == 2
+    count, unit = value if is_pair else (value, "step")
     if getattr(unit, "value", unit) not in ("step", "episode"):
         raise ValueError(f"{name}={value!r} is not allowed: its unit must be 'step' or 'episode'.")
     return TrainFreq(checks.whole_number(name, count, 1), TrainFrequencyUnit(unit))
@@ -61,11 +57,14 @@ def _kind(base: type, built_in: Mapping[str, type], name: str, value: Any) -> An
 
 
 def _part(base: type, built_in: Mapping[str, type], name: str, value: Any) -> Any:
-    value = built_in[value] if isinstance(_kind(base, built_in, name, value), str) else value
+    """An instance, from anything that :func:`_kind` allows."""
+    if isinstance(_kind(base, built_in, name, value), str):
+        value = built_in[value]
     return value() if isinstance(value, type) else value
 
 
-_count, _natural = partial(checks.whole_number, low=1), partial(checks.whole_number, low=0)
+_count = partial(checks.whole_number, low=1)
+_natural = partial(checks.whole_number, low=0)
 _fraction = partial(checks.number, low=0, high=1)
 
 
@@ -78,34 +77,7 @@ def _declare(check: Check, default: Any = None, *, touches: str = "", needs: str
 
 @dataclass
 class Hyperparameters:
-    """RainbowDQN's arguments, in order. The policy fills in its defaults for None. Those not listed here are SB3's.
-
-    :param learning_rate: a constant or a schedule; by default it decays over the run's second half
-    :param buffer_size: in transitions, over all envs
-    :param learning_starts: transitions in the buffer before the first update
-    :param train_freq: vector steps between rounds of ``gradient_steps`` updates
-    :param n_steps: steps of reward in each return; 1 turns n-step returns off
-    :param target_update_gradient_steps: updates between copies to the target network
-    :param double: let the online network choose the next action, and the target network value it
-    :param dueling: learn the state's value and the actions' advantages apart
-    :param noisy: explore with noisy layers; off: epsilon-greedy, drawn per env
-    :param distributional: learn the return's distribution (C51); off: its mean, under a Huber loss
-    :param prioritized: replay transitions in proportion to their loss
-    :param head: what the outputs mean, in place of ``distributional``: a name, a class or an instance
-    :param target: what they are trained towards, in place of ``double``; given as ``head`` is
-    :param exploration: how actions are picked in training; given as ``head`` is
-    :param risk: ranks actions by more than their mean return; given as ``head`` is
-    :param use_masking: never take, or bootstrap from, an action that the env's masks forbid
-    :param n_atoms: points in the head's distribution
-    :param v_min: the support's low end; None fits it to the returns as training goes
-    :param v_max: the support's high end; None likewise
-    :param alpha: the exponent on priorities
-    :param beta_initial: where the importance weights' exponent starts, on its way to 1
-    :param beta_anneal_steps: gradient steps until beta is 1; by default, as many as the run will make
-    :param planned_timesteps: the whole budget in transitions, when it is spent over several ``learn()`` calls
-    :param cuda_graph: on a GPU, compile the loss and replay it as a CUDA graph
-    :param replay_ratio: transitions trained on for each one collected; sets ``train_freq`` and ``gradient_steps``
-    """
+    """The arguments of :class:`~sb3_rainbow.RainbowDQN`, which documents them. A policy has the defaults for None."""
 
     learning_rate: float | Schedule = _declare(_rate)
     buffer_size: int = _declare(_count, touches="replay pacing")
@@ -117,25 +89,25 @@ class Hyperparameters:
     gradient_steps: int = _declare(partial(checks.whole_number, low=-1), touches="pacing")
     n_steps: int = _declare(_count, touches="returns")
     target_update_gradient_steps: int = _declare(_count)
-    double: bool = _declare(checks.switch, True, needs="has_default_target")
+    double: bool = _declare(checks.switch, True, touches="returns", needs="has_default_target")
     dueling: bool = _declare(checks.switch, True, touches="weights")
     noisy: bool = _declare(checks.switch, True, touches="weights")
     distributional: bool = _declare(checks.switch, True, touches="weights")
     prioritized: bool = _declare(checks.switch, True, touches="replay")
     head: str | type[Head] | Head | None = _declare(partial(_kind, Head, HEADS), touches="weights")
-    target: Target | None = _declare(partial(_part, Target, TARGETS))
+    target: Target | None = _declare(partial(_part, Target, TARGETS), touches="returns")
     exploration: Exploration | None = _declare(partial(_part, Exploration, EXPLORATIONS))
-    risk: Risk | None = _declare(partial(_part, Risk, RISKS), touches="risk")
+    risk: Risk | None = _declare(partial(_part, Risk, RISKS), touches="returns", needs="can_weigh_risk")
     use_masking: bool = _declare(checks.switch, False, touches="weights")
-    n_atoms: int = _declare(partial(checks.whole_number, low=2), 51, touches="weights")
+    n_atoms: int = _declare(partial(checks.whole_number, low=2), 51, touches="weights", needs="has_atoms")
     v_min: float | None = _declare(checks.number, touches="range", needs="has_range")
     v_max: float | None = _declare(checks.number, touches="range", needs="has_range")
     alpha: float = _declare(partial(checks.number, low=0), touches="replay", needs="prioritized")
-    beta_initial: float = _declare(_fraction, 0.4, touches="beta", needs="prioritized")
+    beta_initial: float = _declare(_fraction, touches="beta", needs="prioritized")
     beta_anneal_steps: int | None = _declare(_count, touches="beta", needs="prioritized")
     planned_timesteps: int | None = _declare(_count)
-    exploration_fraction: float = _declare(_fraction, 0.1, touches="epsilon", needs="uses_epsilon")
-    exploration_initial_eps: float = _declare(_fraction, 1.0, touches="epsilon", needs="uses_epsilon")
+    exploration_fraction: float | None = _declare(_fraction, touches="epsilon", needs="uses_epsilon")
+    exploration_initial_eps: float = _declare(_fraction, touches="epsilon", needs="uses_epsilon")
     exploration_final_eps: float = _declare(_fraction, needs="uses_epsilon")
     max_grad_norm: float = _declare(checks.positive_number, 10.0)
     replay_buffer_class: type | None = _declare(_class, touches="replay")
@@ -143,139 +115,209 @@ class Hyperparameters:
     policy_kwargs: dict[str, Any] | None = _declare(_table, touches="weights")
     stats_window_size: int | None = _declare(_count)
     seed: int | None = _declare(_natural, touches="seed")
-    cuda_graph: bool = _declare(checks.switch, False)
+    cuda_graph: bool = _declare(checks.switch, True)
     replay_ratio: float | None = _declare(partial(checks.number, low=1e-3))
+    compile: bool = _declare(checks.switch, False)
+    target_update_interval: int | None = _declare(_count)
+    averaged_updates: int = _declare(_count, 1000)
+    optimize_memory_usage: bool = _declare(checks.switch, False, touches="replay")
 
     def __post_init__(self) -> None:
         for each in fields(self):
-            if (value := getattr(self, each.name)) is not None or each.default is not None:
+            value = getattr(self, each.name)
+            if value is not None or each.default is not None:
                 setattr(self, each.name, each.metadata["check"](each.name, value))
-        self.policy_kwargs, self.replay_buffer_kwargs = self.policy_kwargs or {}, self.replay_buffer_kwargs or {}
+        self.policy_kwargs = self.policy_kwargs or {}
+        self.replay_buffer_kwargs = self.replay_buffer_kwargs or {}
         for name in ("n_steps", "gamma", "alpha"):  # Where SB3 users are used to putting these.
             self._take(name, self.replay_buffer_kwargs, name, "replay_buffer_kwargs")
         self._take("learning_rate", self.policy_kwargs.get("optimizer_kwargs") or {}, "lr", "optimizer_kwargs")
-        if None not in (self.v_min, self.v_max) and not self.v_min < self.v_max:  # type: ignore[operator]
-            raise ValueError(f"v_min={self.v_min} must be below v_max={self.v_max}.")
-        if not isinstance(self._head_kind(), type) and (self.n_atoms, self.v_min, self.v_max) != (
-            Hyperparameters.n_atoms,
-            None,
-            None,
-        ):
-            raise ValueError("This head is already built: give n_atoms, v_min and v_max to its own constructor.")
-        if not self.distributional and self.head not in (None, "scalar"):
-            raise ValueError(f"distributional=False means the scalar head, not head={self.head!r}: give only one.")
+        self._refuse_conflicts()
 
     def _take(self, name: str, table: dict[str, Any], key: str, table_name: str) -> None:
         if key in table:
-            value = DECLARED[name]["check"](name, table.pop(key))
+            value = DECLARED[name].metadata["check"](name, table.pop(key))
             if getattr(self, name) not in (None, value):
                 raise ValueError(f"{name} is given twice, and differently: drop it from {table_name}.")
             setattr(self, name, value)
 
-    def filled(self, defaults: Mapping[str, Any], n_envs: int, names: Collection[str] = ()) -> "Hyperparameters":
-        """With a policy's defaults in place of None, for these names or all. A switch that is off outranks a part."""
-        switches = {"head": self.distributional, "target": self.double, "exploration": self.noisy}
-        switches["risk"] = self.distributional and self.head in (None, "categorical")  # Others may have no spread.
-        wanted = [name for name in names or defaults if name in defaults and switches.get(name, True)]
-        values = vars(self) | {name: defaults[name] for name in wanted if vars(self)[name] is None}
-        if self.replay_ratio is not None:
-            if any(vars(self)[name] is not None for name in _SET_BY_RATIO if name in (names or defaults)):
-                raise ValueError("replay_ratio sets train_freq and gradient_steps: give it or them, not both.")
-            values |= pacing(self.replay_ratio * n_envs / values["batch_size"])
-        return Hyperparameters(**values)
+    def _refuse_conflicts(self) -> None:
+        if self.v_min is not None and self.v_max is not None and self.v_min >= self.v_max:
+            raise ValueError(f"v_min={self.v_min} must be below v_max={self.v_max}.")
+        if isinstance(self._head_kind(), Head) and any(map(self._is_stated, ("n_atoms", "v_min", "v_max"))):
+            raise ValueError("This head is already built: give n_atoms, v_min and v_max to its own constructor.")
+        if not self.distributional and self.head not in (None, "scalar"):
+            raise ValueError(f"distributional=False means the scalar head, not head={self.head!r}: give only one.")
+        if all(map(self._is_stated, _TARGET_PERIODS)):
+            raise ValueError("target_update_interval and target_update_gradient_steps set one period: give only one.")
+
+    def _is_stated(self, name: str) -> bool:
+        return getattr(self, name) != DECLARED[name].default
+
+    # Defaults and changes
+
+    def for_a_new_model(self, defaults: Mapping[str, Any], n_envs: int) -> "Hyperparameters":
+        """With a policy's defaults in place of None. What was stated and could have no effect is refused."""
+        stated = [name for name in NAMES if self._is_stated(name)]
+        asks_for_epsilon = self.exploration is None and self.noisy and any(name in stated for name in EPSILON_NAMES)
+        asked = replace(self, exploration=EpsilonGreedy()) if asks_for_epsilon else self
+        new = asked._filled(defaults, n_envs, list(defaults))
+        new._refuse_ineffective([*stated, *new._stated_keys()])
+        return new
 
     def changed(
         self, changes: Mapping[str, Any], defaults: Mapping[str, Any], n_envs: int
     ) -> tuple["Hyperparameters", set[str]]:
         """New hyperparameters, and the parts that must hear of them. What could have no effect is refused."""
         refuse_unknown(changes)
-        is_paced_by_hand = any(changes.get(name) is not None for name in _SET_BY_RATIO)
-        kept: dict[str, Any] = {"replay_ratio": None if is_paced_by_hand else self.replay_ratio}
-        changes = kept | dict(changes)
-        new, touched = Hyperparameters(**vars(self) | changes).filled(defaults, n_envs, changes), set()
-        for name in (name for name in NAMES if getattr(new, name) != getattr(self, name)):
-            touched |= set(DECLARED[name]["touches"].split())
+        stated = {name for name, value in changes.items() if value is not None}
+        implied: dict[str, Any] = {"replay_ratio": None if stated.intersection(_SET_BY_RATIO) else self.replay_ratio}
+        if stated.intersection(_TARGET_PERIODS) or "target_update_interval" in changes:
+            implied |= dict.fromkeys(_TARGET_PERIODS)  # Either takes the other's place.
+        changes = implied | dict(changes)
+        new = replace(self, **changes)._filled(defaults, n_envs, changes)
+
+        different = [name for name in NAMES if getattr(new, name) != getattr(self, name)]
+        touched = set()
+        for name in different:
+            touched.update(DECLARED[name].metadata["touches"].split())
             if "weights" in touched:
                 raise ValueError(f"The weights need {name}={getattr(self, name)!r}, not {getattr(new, name)!r}.")
-            if (needs := DECLARED[name]["needs"]) and not getattr(new, needs):
-                raise ValueError(f"Changing {name} would have no effect on this model, since {_UNMET[needs]}.")
+        new_keys = [key for key in new._stated_keys() if key not in self._stated_keys()]
+        new._refuse_ineffective([name for name in different if name in stated] + new_keys)
         return new, touched
 
-    @property
-    def optimize_memory_usage(self) -> bool:
-        """SB3's ``learn()`` asks."""
-        return False
+    def _filled(self, defaults: Mapping[str, Any], n_envs: int, names: Collection[str]) -> "Hyperparameters":
+        """With a policy's defaults in place of None, for these names. A switch that is off outranks a default part."""
+        is_allowed = {
+            "head": self.distributional,
+            "target": self.double,
+            "exploration": self.noisy,
+            "risk": self.distributional and self.head in (None, "categorical"),  # Others may have no spread.
+            "target_update_gradient_steps": self.target_update_interval is None,
+        }
+        missing = [name for name in names if name in defaults and getattr(self, name) is None]
+        values = {name: defaults[name] for name in missing if is_allowed.get(name, True)}
+        if self.replay_ratio is not None:
+            if any(name in names and getattr(self, name) is not None for name in _SET_BY_RATIO):
+                raise ValueError("replay_ratio sets train_freq and gradient_steps: give it or them, not both.")
+            values |= pacing(self.replay_ratio * n_envs / (self.batch_size or values["batch_size"]))
+        return replace(self, **values)
+
+    # What has an effect
+
+    def ineffective(self) -> dict[str, str]:
+        """The settings that this model makes no use of, each with the reason. Keys of a table are dotted."""
+        needs = {name: DECLARED[name].metadata["needs"] for name in NAMES} | _NEEDS_OF_KEYS
+        return {name: _UNMET[need] for name, need in needs.items() if need and not getattr(self, need)}
+
+    def _stated_keys(self) -> list[str]:
+        tables = ("policy_kwargs", "replay_buffer_kwargs")
+        return [f"{table}.{key}" for table in tables for key, value in getattr(self, table).items() if value]
+
+    def _refuse_ineffective(self, names: Collection[str]) -> None:
+        for name, reason in self.ineffective().items():
+            if name in names:
+                raise ValueError(f"{name} would have no effect on this model, since {reason}: leave it out.")
 
     @property
     def has_default_target(self) -> bool:
         return self.target is None
 
     @property
-    def has_chosen_exploration(self) -> bool:
-        return self.exploration is not None or not self.noisy
+    def has_range(self) -> bool:
+        return "v_min" in self._head_parameters()
+
+    @property
+    def has_atoms(self) -> bool:
+        return "n_atoms" in self._head_parameters()
+
+    @property
+    def can_weigh_risk(self) -> bool:
+        kind = self._head_kind()
+        return self.risk in (None, Neutral()) or not (kind is ScalarHead or type(kind) is ScalarHead)
 
     @property
     def uses_epsilon(self) -> bool:
-        if self.exploration is None:
-            return not self.noisy
-        return self.exploration.uses_epsilon
+        return self.chosen_exploration().uses_epsilon
 
     @property
-    def has_range(self) -> bool:
-        kind = self._head_kind()
-        return isinstance(kind, type) and "v_min" in checks.parameters_of(kind)
+    def leaves_beta_to_the_buffer(self) -> bool:
+        return not self.prioritized
 
-    def _head_kind(self) -> Any:
-        head = self.head or ("categorical" if self.distributional else "scalar")
-        return HEADS[head] if isinstance(head, str) else head
+    # What they stand for
+
+    @property
+    def searches_for_a_first_reward(self) -> bool:
+        return self.exploration is None and self.noisy
+
+    @property
+    def epsilon_follows_budget(self) -> bool:
+        return self.exploration_fraction is not None or self.planned_timesteps is not None
+
+    def transitions_per_update(self, n_envs: int) -> float:
+        """An episode is counted as one step here, since its length is unknown."""
+        if self.gradient_steps <= 0:
+            return 1
+        return self.train_freq.frequency * n_envs / self.gradient_steps
+
+    def target_period(self, n_envs: int) -> float:
+        """Updates between copies to the target network."""
+        if self.target_update_interval is None:
+            return self.target_update_gradient_steps
+        return max(self.target_update_interval, n_envs) / self.transitions_per_update(n_envs)
+
+    def chosen_exploration(self) -> Exploration:
+        return self.exploration or (Greedy() if self.noisy else EpsilonGreedy())
+
+    def chosen_target(self) -> Target:
+        return self.target or (DoubleQ() if self.double else MaxQ())
 
     def policy_arguments(self, policy_class: type) -> dict[str, Any]:
-        given, ours = self.policy_kwargs or {}, {"dueling": self.dueling, "noisy": self.noisy, "risk": self.risk}
+        given = self.policy_kwargs or {}
         for name in given.keys() & set(NAMES):
             raise ValueError(f"policy_kwargs has {name!r}: set it through RainbowDQN's own arguments.")
         checks.known_names("policy_kwargs has no key", given, checks.parameters_of(policy_class))
-        return given | ours | {"head": self._make_head()}
+        return given | {"dueling": self.dueling, "noisy": self.noisy, "risk": self.risk, "head": self._make_head()}
+
+    def _head_kind(self) -> Any:
+        """A class, or a head that is already built."""
+        head = self.head or ("categorical" if self.distributional else "scalar")
+        return HEADS[head] if isinstance(head, str) else head
+
+    def _head_parameters(self) -> set[str]:
+        """The hyperparameters that the head's constructor takes."""
+        kind = self._head_kind()
+        return {"n_atoms", "v_min", "v_max"} & checks.parameters_of(kind) if isinstance(kind, type) else set()
 
     def _make_head(self) -> Head:
         kind = self._head_kind()
-        if not isinstance(kind, type):
+        if isinstance(kind, Head):
             return copy.deepcopy(kind)
-        return kind(
-            **{name: getattr(self, name) for name in {"n_atoms", "v_min", "v_max"} & checks.parameters_of(kind)}
-        )
+        return kind(**{name: getattr(self, name) for name in self._head_parameters()})
 
 
+_NEEDS_OF_KEYS = {
+    "policy_kwargs.noisy_sigma": "noisy",
+    "policy_kwargs.separate_streams": "dueling",
+    "replay_buffer_kwargs.beta": "leaves_beta_to_the_buffer",
+}
 _UNMET = {
+    "can_weigh_risk": "its head learns no distribution",
+    "dueling": "it has no dueling streams",
+    "has_atoms": "its head takes no atoms from it",
     "has_default_target": "it was given a target",
     "has_range": "its head takes no range from it",
+    "leaves_beta_to_the_buffer": "it sets beta itself, from beta_initial",
+    "noisy": "its layers are not noisy",
     "prioritized": "its replay is not prioritised",
     "uses_epsilon": "it does not explore by epsilon (exploration='epsilon_greedy' would)",
 }
-DECLARED = {each.name: each.metadata for each in fields(Hyperparameters)}
+DECLARED = {each.name: each for each in fields(Hyperparameters)}
 NAMES = tuple(DECLARED)
-PACING = tuple(name for name in NAMES if "pacing" in DECLARED[name]["touches"])
+PACING = tuple(name for name in NAMES if "pacing" in DECLARED[name].metadata["touches"])
 
 
-def refuse_unknown(given: Mapping[str, Any]) -> None:
-    checks.known_names("RainbowDQN has no hyperparameter", given, NAMES, SB3_NAMES)
-
-
-def as_attributes(algorithm: type[Algorithm]) -> type[Algorithm]:
-    """Make each hyperparameter an attribute of the class, assigned through its ``configure``, and show it in help()."""
-
-    def attribute(name: str) -> property:
-        def assign(model: Any, value: Any) -> None:
-            if "policy" in vars(model):
-                model.configure(**{name: value})
-            elif "hyperparameters" in vars(model):  # Before that, SB3's constructor is assigning its own defaults.
-                model.hyperparameters = Hyperparameters(**vars(model.hyperparameters) | {name: value})
-
-        return property(attrgetter(f"hyperparameters.{name}"), assign)
-
-    for name in (*NAMES, *SB3_NAMES):
-        setattr(algorithm, name, attribute(name))
-    own = list(inspect.signature(algorithm.__init__).parameters.values())
-    named = [each for each in own if each.kind is each.KEYWORD_ONLY]
-    declared = inspect.signature(Hyperparameters).parameters.values()
-    algorithm.__init__.__signature__ = inspect.Signature([*own[:3], *declared, *named])  # type: ignore[attr-defined]
-    return algorithm
+def refuse_unknown(given: Collection[str], others: Collection[str] = ()) -> None:
+    """:param others: names that are allowed too"""
+    checks.known_names("RainbowDQN has no hyperparameter", given, [*NAMES, *others], SB3_NAMES)

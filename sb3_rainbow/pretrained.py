@@ -17,14 +17,14 @@ from sb3_rainbow.heads import HEADS
 from sb3_rainbow.policies.exploration import EXPLORATIONS
 from sb3_rainbow.policies.risk import RISKS
 from sb3_rainbow.rainbow import RainbowDQN
-from sb3_rainbow.schedules import HoldThenDecay
+from sb3_rainbow.saving.old_weights import current_arguments
 
 _SHIPPED = Path(__file__).parent / "agents"
 _SETTINGS = ("gamma", "n_steps", "double", "dueling", "noisy", "distributional", "prioritized", "use_masking")
 _PARTS: dict[str, dict[str, Any]] = {"head": HEADS, "exploration": EXPLORATIONS, "risk": RISKS}
 _ONLY_SAVE = "cannot be exported as plain values: use save()."
 # An exported agent has no replay and no optimiser state, so the usual rate would undo its skill.
-_GENTLE_RATE = HoldThenDecay(1e-5)
+_GENTLE_RATE = 1e-5
 
 
 def _plain_part(name: str, part: Any) -> Any:
@@ -72,7 +72,7 @@ def export_agent(model: RainbowDQN, stem: str | os.PathLike[str], notes: dict[st
         text = json.dumps(settings, indent=2) + "\n"
     except TypeError as error:
         raise ValueError(f"{error}, so the model's policy_kwargs or notes {_ONLY_SAVE}") from error
-    weights = {name: value for name, value in model.policy.state_dict().items() if "_target." not in name}
+    weights = model.policy.playing_network.state_dict(prefix="q_net.") | model.policy.head.state_dict(prefix="head.")
     with files.atomic_write(Path(f"{stem}.npz")) as file:
         np.savez(file, **{name: value.cpu().numpy() for name, value in weights.items()})
     files.write_text(Path(f"{stem}.json"), text)
@@ -102,7 +102,7 @@ def import_agent(stem: str | os.PathLike[str], env: Any = None, device: str = "a
     policy, task = getattr(sb3_rainbow, settings["policy"]), Task(**settings["env"])
     with generators.restored():
         games = task.make(1) if env is None else task.complete(as_vec_env(env, monitor=True), None)
-        arguments = policy.current_arguments(settings["policy_kwargs"], version)
+        arguments = current_arguments(policy, settings["policy_kwargs"], version)
         model = RainbowDQN(policy, games, policy_kwargs=arguments, device=device, **hyperparameters)
     try:
         model.set_parameters({"policy": weights, "policy.optimizer": model.policy.optimizer.state_dict()})

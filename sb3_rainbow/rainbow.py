@@ -1,11 +1,16 @@
-"""Rainbow DQN (Hessel et al. 2018) for Stable-Baselines3."""
+"""Rainbow DQN (Hessel et al. 2018) for Stable-Baselines3: its interface, and the loop of a run.
 
+A vector step flows one way: actor -> env -> buffer -> sample -> learner -> priorities. The update is in learner.py.
+"""
+
+import functools
+import math
 import pkgutil
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, ParamSpec, Self
 
 import numpy as np
 import torch as th
@@ -17,47 +22,106 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
+from sb3_rainbow.actor import Actor
 from sb3_rainbow.buffers import replay
+from sb3_rainbow.buffers.codecs import ArrayCodec, is_binary
 from sb3_rainbow.common import checks, generators
-from sb3_rainbow.common.descent import compiled_for_cuda, descend, require_finite_weights
 from sb3_rainbow.common.files import File
+from sb3_rainbow.common.optimizers import require_finite_weights
 from sb3_rainbow.common.threads import two_sides
-from sb3_rainbow.diagnostics import Diagnostics
 from sb3_rainbow.envs import Task, normalising, task_of
-from sb3_rainbow.envs.capture import capture_env, restore_env
 from sb3_rainbow.envs.making import as_vec_env, for_training
 from sb3_rainbow.envs.masks import MaskReader, checked_masks
 from sb3_rainbow.envs.stacks import stacking_of
-from sb3_rainbow.heads import Evidence
-from sb3_rainbow.hyperparameters import NAMES, PACING, Hyperparameters, as_attributes, refuse_unknown
-from sb3_rainbow.lookahead import Lesson, Lookahead
-from sb3_rainbow.networks import Noise
-from sb3_rainbow.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RainbowPolicy
-from sb3_rainbow.policies.exploration import EpsilonGreedy, uniform_actions
-from sb3_rainbow.policies.search import Search
-from sb3_rainbow.saving import archives, buffers, migration
-from sb3_rainbow.schedules import HoldThenDecay, RunPlan
-from sb3_rainbow.targets import Batch, DoubleQ, MaxQ, Networks, batch_of, of_actions
+from sb3_rainbow.execution import Executor, repeatable_convolutions
+from sb3_rainbow.heads import Head
+from sb3_rainbow.hyperparameters import EPSILON_NAMES, NAMES, PACING, SB3_NAMES, Hyperparameters, refuse_unknown
+from sb3_rainbow.learner import Learner
+from sb3_rainbow.networks.polyak import polyak_update
+from sb3_rainbow.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RainbowPolicy, playing
+from sb3_rainbow.policies.exploration import Exploration
+from sb3_rainbow.policies.ez_greedy import EzGreedy
+from sb3_rainbow.policies.q_values import QValues
+from sb3_rainbow.policies.risk import Risk
+from sb3_rainbow.saving import archives, buffers, checkpoints, models
+from sb3_rainbow.schedules import RunPlan
+from sb3_rainbow.targets import Target
+from sb3_rainbow.training.diagnostics import Diagnostics
+from sb3_rainbow.training.rounds import Rounds
 
-_PRIORITY_FLOOR = 1e-5  # Keeps a mastered transition's weight from dwarfing the rest of its batch.
-_ADAPT_EVERY = 25  # In updates.
-_LOGS_PER_RUN, _MIN_LOG_GAP = 100, 500  # The gap is in transitions.
-_SAVED_AS_THEY_ARE = (
-    *("policy_class", "observation_space", "action_space", "n_envs", "verbose", "tensorboard_log", "architecture"),
-    *("plan", "has_learned", "num_timesteps", "_n_updates", "_episode_num", "ep_info_buffer", "ep_success_buffer"),
-    "search",
-)
+Observation = np.ndarray | dict[str, np.ndarray]
+Arguments = ParamSpec("Arguments")
+
+_LOGS_PER_RUN = 100
+_MIN_LOG_GAP = 500  # In transitions.
+_FEWEST_TO_TRAIN_ON = 32  # In transitions, when a call ends before the buffer of a loaded model has refilled.
 
 
-@as_attributes
+def _suggesting_names(constructor: Callable[Arguments, None]) -> Callable[Arguments, None]:
+    """Python's own error for a misspelt keyword does not say which was meant."""
+
+    @functools.wraps(constructor)
+    def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
+        refuse_unknown(kwargs, others=("policy", "env", "tensorboard_log", "verbose", "device", "_init_setup_model"))
+        constructor(*args, **kwargs)
+
+    return checked
+
+
 class RainbowDQN(OffPolicyAlgorithm):
     """DQN with double Q-learning, dueling streams, C51, noisy layers, n-step returns and prioritised replay.
 
-    The other arguments are the fields of :class:`~sb3_rainbow.hyperparameters.Hyperparameters`. Each is also an
-    attribute, and assigning to one either takes effect or raises an error.
+    A *transition* is one step of one env, a *vector step* is one step of every env, and an *update* is one gradient
+    step. None means the policy's default, which may depend on the number of envs. Each hyperparameter is also an
+    attribute. Whether it is given here or assigned later, it takes effect or is refused.
 
-    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy", another policy that the package exports, or a class
+    :param policy: "MlpPolicy", "CnnPolicy", "MultiInputPolicy", "SnakePolicy", or a class
     :param env: a Gymnasium ``VectorEnv``, an SB3 ``VecEnv``, a single env or an id
+    :param learning_rate: a constant, or a function of the share of the run that remains
+    :param buffer_size: in transitions, over all envs
+    :param learning_starts: transitions before the first update
+    :param batch_size: transitions in each update
+    :param tau: the share of the way that the target network moves at each copy
+    :param gamma: the discount factor
+    :param train_freq: vector steps between rounds of updates, or a pair such as ``(1, "episode")``
+    :param gradient_steps: updates in each round; -1 for as many as the transitions just collected
+    :param n_steps: steps of reward in each return; 1 turns n-step returns off
+    :param target_update_gradient_steps: updates between copies to the target network
+    :param double: let the online network choose the next action, and the target network value it
+    :param dueling: learn the state's value and the actions' advantages apart
+    :param noisy: explore with noisy layers; off: epsilon-greedy, drawn for each env
+    :param distributional: learn the return's distribution (C51); off: its mean, under a Huber loss
+    :param prioritized: replay transitions in proportion to their loss
+    :param head: what the outputs mean, in place of ``distributional``: a name, a class or an instance
+    :param target: what the outputs are trained towards, in place of ``double``; given as ``head`` is
+    :param exploration: how actions are picked in training; given as ``head`` is
+    :param risk: ranks actions by more than their mean return; given as ``head`` is
+    :param use_masking: never take, or bootstrap from, an action that the env's masks forbid
+    :param n_atoms: points in the head's distribution
+    :param v_min: the support's low end; None fits it to the returns as training goes
+    :param v_max: the support's high end; None likewise
+    :param alpha: the exponent on priorities
+    :param beta_initial: where the importance weights' exponent starts, on its way to 1
+    :param beta_anneal_steps: updates until beta is 1; by default 100,000, or all those of ``planned_timesteps``
+    :param planned_timesteps: the whole budget in transitions, for schedules to follow over several ``learn()`` calls
+    :param exploration_fraction: the share of the run over which epsilon falls; by default it takes 2,000 updates
+    :param exploration_initial_eps: where epsilon starts. Any of the three turns epsilon on beside noisy layers.
+    :param exploration_final_eps: where epsilon ends
+    :param max_grad_norm: longer gradients are scaled down to this length
+    :param replay_buffer_class: any class with the interface of SB3's ``ReplayBuffer``
+    :param replay_buffer_kwargs: for that class
+    :param policy_kwargs: for the policy: see :class:`~sb3_rainbow.policies.RainbowPolicy`
+    :param stats_window_size: episodes in the log's means; by default 100, or one for each env if that is more
+    :param seed: for the weights, the envs and every random choice
+    :param cuda_graph: on a CUDA device, replay acting and updates as CUDA graphs, wherever that gives the same result
+    :param replay_ratio: transitions trained on for each one collected; sets ``train_freq`` and ``gradient_steps``
+    :param compile: run acting and updates under ``torch.compile``, which is faster once it has compiled
+    :param target_update_interval: transitions between copies to the target network, as in SB3's DQN
+    :param averaged_updates: ``predict`` plays an average of the weights over about this many updates; 1 for the latest
+    :param optimize_memory_usage: store each observation once. The built-in buffers always do.
+    :param tensorboard_log: a folder for TensorBoard's log
+    :param verbose: 1 prints the log
+    :param device: for the networks; "auto" takes a CUDA device if there is one
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -65,97 +129,96 @@ class RainbowDQN(OffPolicyAlgorithm):
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
     }
+    predicts_mixed_modes = True  # For evaluate: predict takes a flag for each row.
     policy: RainbowPolicy
     policy_class: type[RainbowPolicy]
     action_space: spaces.Discrete
     replay_buffer: Any
     env: Any
+    _last_obs: Any
+    _is_built = False
 
+    @_suggesting_names
     def __init__(
         self,
         policy: str | type[RainbowPolicy],
         env: GymEnv | VectorEnv | str | None,
-        *in_order: Any,
+        learning_rate: float | Schedule | None = None,
+        buffer_size: int | None = None,
+        learning_starts: int | None = None,
+        batch_size: int | None = None,
+        tau: float = 1.0,
+        gamma: float | None = None,
+        train_freq: int | tuple[int, str] | None = None,
+        gradient_steps: int | None = None,
+        n_steps: int | None = None,
+        target_update_gradient_steps: int | None = None,
+        double: bool = True,
+        dueling: bool = True,
+        noisy: bool = True,
+        distributional: bool = True,
+        prioritized: bool = True,
+        head: str | type[Head] | Head | None = None,
+        target: str | type[Target] | Target | None = None,
+        exploration: str | type[Exploration] | Exploration | None = None,
+        risk: str | type[Risk] | Risk | None = None,
+        use_masking: bool = False,
+        n_atoms: int = 51,
+        v_min: float | None = None,
+        v_max: float | None = None,
+        alpha: float | None = None,
+        beta_initial: float | None = None,
+        beta_anneal_steps: int | None = None,
+        planned_timesteps: int | None = None,
+        exploration_fraction: float | None = None,
+        exploration_initial_eps: float | None = None,
+        exploration_final_eps: float | None = None,
+        max_grad_norm: float = 10.0,
+        replay_buffer_class: type | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        stats_window_size: int | None = None,
+        seed: int | None = None,
+        cuda_graph: bool = True,
+        replay_ratio: float | None = None,
+        *,
+        compile: bool = False,
+        target_update_interval: int | None = None,
+        averaged_updates: int = 1000,
+        optimize_memory_usage: bool = False,
         tensorboard_log: str | None = None,
         verbose: int = 0,
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
-        **by_name: Any,
     ) -> None:
-        refuse_unknown(by_name)
-        subclass_attributes, settings = set(vars(self)), Hyperparameters(*in_order, **by_name)
-        common: dict[str, Any] = {"tensorboard_log": tensorboard_log, "verbose": verbose, "device": device}
-        super().__init__(policy, env, 0.0, support_multi_env=True, sde_support=False, **common)  # type: ignore[arg-type]
-        self.hyperparameters = settings
-        self.defaulted: set[str] = set()  # Those that were left at None.
-        self.architecture: dict[str, Any] = {}
-        self.plan, self.diagnostics, self.search = RunPlan(), Diagnostics(), Search()
-        self.has_learned = self.is_learning = False
+        arguments = locals()
+        settings = Hyperparameters(**{name: arguments[name] for name in NAMES})
+        super().__init__(
+            policy,
+            env,  # type: ignore[arg-type]
+            learning_rate=0.0,
+            tensorboard_log=tensorboard_log,
+            verbose=verbose,
+            device=device,
+            support_multi_env=True,
+            sde_support=False,
+        )
+        self.adopt_hyperparameters(settings)
+        self.defaulted: set[str] = set()  # The hyperparameters that were left at None.
+        self.architecture: dict[str, Any] = {}  # The policy's arguments, with its defaults filled in.
+        self.plan = RunPlan()
+        self.has_learned = False
+        self.is_learning = False
         self.checkpoint_extra: Any = None
         self._stated_task: Task | None = None
-        self._is_seeded = self._is_mid_step = self._logs_by_steps = False
-        self._masks: Any = None  # For _last_obs.
+        self._is_seeded = False
+        self._is_mid_step = False  # The envs have stepped, and the buffer does not have that step yet.
+        self._logs_by_steps = False
         self._mask_reader: MaskReader | None = None
-        self._unsaved = set(vars(self)) - subclass_attributes | {"_unsaved", "_lookahead", "_graphed_loss"}
         if _init_setup_model:
             self._setup_model()
 
-    # Learning
-
-    def train(self, gradient_steps: int, batch_size: int) -> None:
-        policy, settings, buffer = self.policy, self.hyperparameters, self.replay_buffer
-        period, last = settings.target_update_gradient_steps, self._n_updates + gradient_steps
-        prepare = partial(self._lesson, batch_size)
-        policy.set_training_mode(True)
-        self._update_learning_rate(policy.optimizer)
-        with nullcontext() if self.is_learning else self.sharing_cores():
-            while (first := self._n_updates) < last:
-                if settings.prioritized:
-                    buffer.beta = self.beta
-                most = min(last - first, period - first % period)
-                done = self._lookahead.run_round(most, batch_size, period // 4, prepare, self._update)
-                self._n_updates, self.has_learned = first + len(done), True
-                for lesson, priorities in done if settings.prioritized else ():
-                    buffer.update_priorities(lesson.batch.indices, priorities.cpu().numpy() + _PRIORITY_FLOOR)
-                if self._n_updates % period == 0:
-                    policy.q_net_target.follow(policy.q_net, settings.tau)
-                if -first % _ADAPT_EVERY < len(done):
-                    self._adapt_head(done[-1][0])
-
-    @th.no_grad()
-    def _lesson(self, batch_size: int, networks: Networks) -> Lesson:
-        """Sample transitions, and work out their targets."""
-        settings = self.hyperparameters
-        samples = self.replay_buffer.sample(networks.updates * batch_size, env=self._vec_normalize_env)
-        batch = batch_of(samples, self.policy, settings.gamma, settings.use_masking)
-        target = settings.target or (DoubleQ() if settings.double else MaxQ())
-        returns = target(batch, networks)
-        return Lesson(batch._replace(next_inputs=None), returns, networks.head.encode(returns))
-
-    def _update(self, lesson: Lesson) -> th.Tensor | None:
-        """One gradient step. Returns the transitions' new priorities."""
-        policy, settings = self.policy, self.hyperparameters
-        compute = self._graphed_loss if settings.cuda_graph and self.device.type == "cuda" else self._loss
-        loss, losses, outputs = compute(lesson.batch, lesson.targets, Noise() if settings.noisy else None)
-        norm = descend(policy.optimizer, loss, settings.max_grad_norm)
-        self.diagnostics.note_update(loss, norm, len(losses))
-        if not settings.prioritized:
-            return None
-        return policy.head.priorities(outputs.detach(), lesson.targets, losses.detach())
-
-    def _loss(self, batch: Batch, targets: Any, noise: Noise | None) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-        outputs = of_actions(self.policy.outputs(self.policy.q_net, batch.inputs, noise), batch.actions)
-        losses = self.policy.head.loss(outputs, targets)
-        return (losses if batch.weights is None else losses * batch.weights).mean(), losses, outputs
-
-    def _adapt_head(self, lesson: Lesson) -> None:
-        batch, n_steps = lesson.batch, self.hyperparameters.n_steps
-        if self.policy.adapt_head(Evidence(lesson.returns, batch.rewards, batch.discounts, n_steps, self._rewards)):
-            self._lookahead.forget()
-
-    def _rewards(self) -> np.ndarray:
-        rewards, normaliser = self.replay_buffer.rewards[: self.replay_buffer.size()], self._vec_normalize_env
-        return rewards if normaliser is None else normaliser.normalize_reward(rewards)
+    # The loop
 
     def learn(
         self,
@@ -169,172 +232,347 @@ class RainbowDQN(OffPolicyAlgorithm):
         """Train for ``total_timesteps`` more transitions, counted over all envs.
 
         :param log_interval: "auto" logs about 100 times a run; a number counts episodes, as in SB3
+        :param reset_num_timesteps: False carries on with the unfinished episodes and the count of steps
         """
-        self._start_run(checks.whole_number("total_timesteps", total_timesteps, 0), reset_num_timesteps)
-        arguments = callback, reset_num_timesteps, tb_log_name, progress_bar
-        total_timesteps, callback = self._setup_learn(int(total_timesteps), *arguments)
-        if self._mask_reader is not None and self._masks is None:
-            self._masks = self._mask_reader.current()
-        self._logs_by_steps, self.is_learning = log_interval == "auto", True
-        episodes: Any = None if self._logs_by_steps else log_interval
+        total_timesteps = checks.whole_number("total_timesteps", total_timesteps, 0)
+        self._start_run(total_timesteps, is_new=reset_num_timesteps)
+        total_timesteps, callback = self._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+        if self._mask_reader is not None and self.actor.masks is None:
+            self.actor.masks = self._mask_reader.current()
+        self._logs_by_steps = log_interval == "auto"
+        episodes_per_log = None if log_interval == "auto" else log_interval
+        self.is_learning = True
         try:
-            with self.sharing_cores(), normalising.keeping_raw_finals(self._vec_normalize_env):
+            with (
+                self.sharing_cores(),
+                repeatable_convolutions(),
+                normalising.keeping_raw_finals(self._vec_normalize_env),
+            ):
                 callback.on_training_start(locals(), globals())
-                while self.num_timesteps < total_timesteps and self._collect_and_train(
-                    total_timesteps, callback, episodes
-                ):
-                    pass
+                goes_on = True
+                while goes_on and self.num_timesteps < total_timesteps:
+                    goes_on = self._collect_and_train(total_timesteps, callback, episodes_per_log)
+                if replay.stored(self.replay_buffer) >= _FEWEST_TO_TRAIN_ON:
+                    self._make_owed_updates()
         finally:
-            if self._is_mid_step:  # A step was taken but not stored, so the next learn() resets the env.
+            if self._is_mid_step:  # The next learn() must reset the env.
                 self._last_obs = None
-            self.is_learning = self._is_mid_step = False
+            self._is_mid_step = False
+            self.is_learning = False
         require_finite_weights(self.policy.q_net)
         callback.on_training_end()
         if self._logs_by_steps and self.diagnostics.logged_at != self.plan.timesteps:
             self.dump_logs()
         return self
 
-    def _collect_and_train(self, total_timesteps: int, callback: Any, log_interval: int | None) -> bool:
-        """Returns whether to go on. Rounds follow the run's own count, so a budget can end anywhere."""
-        frequency, unit = self.hyperparameters.train_freq
-        wanted = count = frequency
-        if unit is TrainFrequencyUnit.STEP:
-            wanted -= self.plan.timesteps // self.n_envs % frequency
-            count = min(wanted, -((self.num_timesteps - total_timesteps) // self.n_envs))
-        rollout = self.collect_rollouts(
-            self.env, callback, TrainFreq(count, unit), self.replay_buffer, None, 0, log_interval
-        )
-        settings, collected = self.hyperparameters, rollout.episode_timesteps + (frequency - wanted) * self.n_envs
-        is_due = rollout.continue_training and count == wanted and settings.gradient_steps != 0
-        if is_due and replay.missing(self.replay_buffer, settings.learning_starts) < 0:
-            self.train(collected if settings.gradient_steps < 0 else settings.gradient_steps, settings.batch_size)
-        return rollout.continue_training
-
     def _start_run(self, timesteps: int, is_new: bool) -> None:
-        settings, buffer, normaliser = self.hyperparameters, self.replay_buffer, self._vec_normalize_env
         if self.env is None:
             raise ValueError("This model has no env to learn from: use load(path, env) or set_env(env).")
+        settings = self.hyperparameters
+        buffer = self.replay_buffer
+        normaliser = self._vec_normalize_env
         if normaliser is not None and normaliser.observation_space != self.observation_space:
             raise ValueError("A wrapper outside VecNormalize changes the observations: apply VecNormalize last.")
         if not self._is_seeded:
             self.set_random_seed(settings.seed)
         replay.set_returns(buffer, settings.gamma, settings.n_steps)
-        warm_up = max(0, replay.missing(buffer, settings.learning_starts))
+        warm_up = max(0, self._warm_up_left())
         self.plan.lay_out(settings, timesteps, self.n_envs, self._n_updates, warm_up, is_new)
-        self._update_current_progress_remaining(0, 0)
+        self._current_progress_remaining = self.plan.progress_remaining
+
+        is_normalised = normaliser is not None and normaliser.norm_obs
+        is_packed = is_binary(self.observation_space) and not is_normalised
+        self.actor.codec = ArrayCodec(self.observation_space) if is_packed else None
         self._mask_reader = MaskReader(self.env) if settings.use_masking else None
         self._stats_window_size = settings.stats_window_size or max(100, self.n_envs)
+        self.ep_info_buffer = deque(self.ep_info_buffer or (), self._stats_window_size)
+        self.ep_success_buffer = deque(self.ep_success_buffer or (), self._stats_window_size)
         if is_new or self._last_obs is None:
             replay.end_episodes(buffer)
             self.diagnostics.start_episodes(self.n_envs)
-            self._masks = None
+            self.actor.masks = None
         self.diagnostics.start_interval(self.plan.timesteps)
+
+    def _warm_up_left(self) -> int:
+        """The transitions still to come with no update, or below 0. A loaded model has had its warm-up."""
+        seen = max(self.plan.timesteps, replay.stored(self.replay_buffer))
+        return replay.warm_up(self.replay_buffer, self.hyperparameters.learning_starts) - seen
+
+    def _collect_and_train(self, total_timesteps: int, callback: Any, log_interval: int | None) -> bool:
+        """Returns whether to go on. Rounds follow the model's own count of steps, so a budget can end anywhere."""
+        frequency, unit = self.hyperparameters.train_freq
+        already_collected = 0
+        count = frequency
+        if unit is TrainFrequencyUnit.STEP:
+            already_collected = self.plan.timesteps // self.n_envs % frequency
+            steps_in_budget = math.ceil((total_timesteps - self.num_timesteps) / self.n_envs)
+            count = min(frequency - already_collected, steps_in_budget)
+        rollout = self.collect_rollouts(
+            self.env, callback, TrainFreq(count, unit), self.replay_buffer, log_interval=log_interval
+        )
+
+        settings = self.hyperparameters  # A callback may have changed them.
+        round_is_due = rollout.continue_training and already_collected + count == frequency
+        if round_is_due and self._warm_up_left() < 0:
+            transitions = rollout.episode_timesteps + already_collected * self.n_envs
+            self.plan.owed_updates += transitions if settings.gradient_steps < 0 else settings.gradient_steps
+            # A loaded model's buffer starts empty. Its updates wait for that to refill, or for the call to end.
+            if replay.stored(self.replay_buffer) > replay.warm_up(self.replay_buffer, settings.learning_starts):
+                self._make_owed_updates()
+        return rollout.continue_training
+
+    def _make_owed_updates(self) -> None:
+        updates = self.plan.owed_updates
+        self.plan.owed_updates = 0
+        if updates:
+            self.train(updates, self.hyperparameters.batch_size)
+
+    def train(self, gradient_steps: int, batch_size: int) -> None:
+        """Make a round of updates from the replay buffer."""
+        self._refresh_executor()
+        if self.is_learning and self._acts_by_network():
+            self.actor.start_ranking()
+        with nullcontext() if self.is_learning else self.sharing_cores(), repeatable_convolutions():
+            self.executor.set_learning_rate(self.lr_schedule(self._current_progress_remaining))
+            target_period = self.hyperparameters.target_period(self.n_envs)
+            chunk_updates = self.rounds.plan(gradient_steps, batch_size, target_period)
+            for _ in range(gradient_steps // chunk_updates):
+                if self.hyperparameters.prioritized:
+                    self.replay_buffer.beta = self.beta
+                self.rounds.train_on_chunk(self._replay(), self._n_updates)
+                self._count_updates(chunk_updates)
+        if not self.is_learning:
+            self.rounds.write_priorities(self._replay())
+
+    def _count_updates(self, new_updates: int) -> None:
+        """The target network and the average follow this count."""
+        settings = self.hyperparameters
+        policy = self.policy
+        self._n_updates += new_updates
+        self.has_learned = True
+        period = settings.target_update_gradient_steps
+        if period is not None and self._n_updates % period < new_updates:
+            polyak_update(policy.q_net, policy.q_net_target, settings.tau)
+        if settings.averaged_updates > 1:
+            policy.average.take_in(policy.q_net, policy.q_net_average, new_updates, settings.averaged_updates)
+
+    def _replay(self) -> replay.Replay:
+        settings = self.hyperparameters
+        return replay.Replay(
+            self.replay_buffer,
+            self._vec_normalize_env,
+            settings.gamma,
+            settings.n_steps,
+            settings.prioritized,
+            settings.use_masking,
+        )
+
+    def _refresh_executor(self) -> None:
+        parts = [self.learner, self.learner.target, self.policy.risk]
+        self.executor.refresh([part for part in parts if part is not None])
+
+    def discard_prepared_work(self) -> None:
+        """Call this after changing the weights in mid-run. The next few targets and actions are worked out ahead."""
+        self.rounds.discard_prepared()
+        self.actor.ranking = None
 
     def sharing_cores(self) -> AbstractContextManager[None]:
         """Inside this, the model puts a second core to work in its own way, and not through torch's threads."""
         return two_sides(self.policy.has_large_operations(self.hyperparameters.batch_size))
 
-    # Acting
-
-    def predict(
-        self,
-        observation: np.ndarray | dict[str, np.ndarray],
-        state: tuple[np.ndarray, ...] | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-        action_masks: np.ndarray | None = None,
-    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """Actions from the mean weights if ``deterministic``; otherwise as in training, with each game's own noise.
-
-        :param action_masks: True for the actions that may be taken
-        """
-        settings = self.hyperparameters
-        self.policy.set_training_mode(False)
-        batch, is_batch = self.policy.obs_to_tensor(observation)
-        values = self.policy.rank_actions(batch, deterministic).cpu().numpy()
-        if action_masks is not None:
-            values = np.where(checked_masks(action_masks, *values.shape), values, -np.inf)
-        if deterministic or (settings.noisy and settings.exploration is None):
-            actions = values.argmax(axis=1)
-        else:
-            explore = settings.exploration or EpsilonGreedy()
-            actions = (explore if observation is self._last_obs else explore.in_play)(values, self.exploration_rate)
-        actions = actions + self.action_space.start
-        return (actions if is_batch else actions.reshape(())), state
-
-    def q_values(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
-        """Expected returns under the mean weights, in shape (n, actions)."""
-        return self.policy.head.mean(self._outputs(observation)).detach().cpu().numpy()
-
-    def return_distribution(self, observation: np.ndarray | dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """Returns, and their probabilities in shape (n, actions, atoms). The returns are shaped alike, or (atoms,) if
-        the head has one support for all."""
-        head = self.policy.head
-        if head.outputs_per_action == 1:
-            raise ValueError("With distributional=False there is no distribution: use q_values().")
-        values, probabilities = head.distribution(self._outputs(observation))
-        return getattr(head, "support", values).detach().cpu().numpy().copy(), probabilities.detach().cpu().numpy()
-
-    @th.no_grad()
-    def _outputs(self, observation: Any) -> th.Tensor:
-        self.policy.set_training_mode(False)
-        return self.policy.outputs(self.policy.q_net, self.policy.prepare(self.policy.obs_to_tensor(observation)[0]))
-
     # SB3's collect_rollouts calls these. Its own versions take milliseconds a step at 2048 envs.
 
     def _sample_action(self, *_: Any, **__: Any) -> tuple[np.ndarray, np.ndarray]:
         self._is_mid_step = True
-        is_warm = self.has_learned or replay.missing(self.replay_buffer, self.hyperparameters.learning_starts) <= 0
-        if is_warm and (self.search.is_over or self.hyperparameters.has_chosen_exploration):
-            options = {} if self._masks is None else {"action_masks": self._masks}
-            actions = self.predict(self._last_obs, deterministic=False, **options)[0]  # type: ignore[arg-type]
+        if self._acts_by_network():
+            if self.actor.ranking is None:
+                self._refresh_executor()
+            actions = self.actor.actions(self.hyperparameters.chosen_exploration(), self.exploration_rate)
+        elif self._is_warming_up():
+            actions = self.actor.random_actions(self.n_envs)
         else:
-            allowed = np.ones((self.n_envs, self.action_space.n), bool) if self._masks is None else self._masks
-            actions = (self.search.actions if is_warm else uniform_actions)(allowed) + self.action_space.start
+            actions = self.actor.held_random_actions(self.n_envs)
+        actions = actions + self.action_space.start
         return actions, actions
 
+    def _is_warming_up(self) -> bool:
+        return not self.has_learned and self._warm_up_left() > 0
+
+    def _acts_by_network(self) -> bool:
+        is_searching = self.hyperparameters.searches_for_a_first_reward and not self.search.is_over
+        return not (is_searching or self._is_warming_up())
+
     def _update_info_buffer(self, infos: Sequence[dict[str, Any]], dones: Any = None) -> None:
-        if ended := [infos[env] for env in dones.nonzero()[0].tolist()]:
+        ended = [infos[env] for env in dones.nonzero()[0].tolist()]
+        if ended:
             super()._update_info_buffer(ended, np.ones(len(ended), bool))
 
     def _store_transition(
         self, _: Any, actions: np.ndarray, new_obs: Any, rewards: np.ndarray, dones: np.ndarray, infos: Sequence[Any]
     ) -> None:
-        buffer, normaliser, raw_obs, raw_new_obs = self.replay_buffer, self._vec_normalize_env, self._last_obs, new_obs
-        if normaliser is not None:
-            raw_obs, raw_new_obs = self._last_original_obs, normaliser.get_original_obs()
-            rewards = normaliser.get_original_reward()
-        replay.add_step(buffer, raw_obs, raw_new_obs, actions, rewards, dones, infos)
+        buffer = self.replay_buffer
+        if self._vec_normalize_env is not None:
+            rewards = self._vec_normalize_env.get_original_reward()
+        self._add_to_buffer(new_obs, replay.Step(actions, rewards, dones, infos))
         if self._mask_reader is not None:
-            self._masks = self._mask_reader.current(dones, infos)
-            replay.mask_newest(buffer, *self._mask_reader.reached(self._masks, dones, infos))
-        idle = source.idle if getattr(source := self.env.unwrapped, "has_idle_steps", False) else None
-        if idle is not None:
+            self.actor.masks = self._mask_reader.current(dones, infos)
+            replay.mask_newest(buffer, *self._mask_reader.reached(self.actor.masks, dones, infos))
+        real_rewards = rewards
+        if getattr(self.env.unwrapped, "has_idle_steps", False):  # Some envs spend a step on each reset.
+            idle = self.env.unwrapped.idle
             replay.discard_newest(buffer, idle.nonzero()[0])
+            real_rewards = rewards[~idle]
         if not self.search.is_over:
-            self.search.note(rewards if idle is None else rewards[~idle], dones, infos)
+            self.search.note(real_rewards, dones, infos)
         self.diagnostics.note_step(rewards, dones)
         self.plan.advance(self.n_envs)
-        self._last_obs, self._last_original_obs, self._is_mid_step = new_obs, raw_new_obs, False
+        self._is_mid_step = False
+
+    def _add_to_buffer(self, new_obs: Any, step: replay.Step) -> None:
+        """The buffer gets the env's own observations, and the actor those that a VecNormalize has made of them."""
+        buffer = self.replay_buffer
+        normaliser = self._vec_normalize_env
+        finals = replay.final_observations(step)
+        raw_obs = self._last_obs if normaliser is None else self._last_original_obs
+        raw_new_obs = new_obs if normaliser is None else normaliser.get_original_obs()
+        if self.actor.codec is not None and replay.takes_bits(buffer):
+            bits = self.actor.bits()
+            self.actor.observe(new_obs)
+            replay.add_packed_step(buffer, bits, self.actor.bits(), finals, step)
+        else:
+            replay.add_step(buffer, raw_obs, raw_new_obs, finals, step)
+            self.actor.observe(new_obs)
+        self._last_original_obs = raw_new_obs
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         self._current_progress_remaining = self.plan.progress_remaining
 
     def _on_step(self) -> None:
-        gap = max(_MIN_LOG_GAP, (self.plan.progress.end - self.plan.start) // _LOGS_PER_RUN)
-        if self._logs_by_steps and self.plan.timesteps % gap < self.n_envs:
+        settings = self.hyperparameters
+        timesteps = self.plan.timesteps
+        if settings.target_update_interval is not None:
+            period = max(settings.target_update_interval // self.n_envs, 1)  # In vector steps, as SB3's DQN counts.
+            if timesteps // self.n_envs % period == 0:
+                polyak_update(self.policy.q_net, self.policy.q_net_target, settings.tau)
+        # A vast budget may stand for "until stopped", so the gap also keeps to a tenth of the steps so far.
+        budget = self.plan.progress.end - self.plan.start
+        gap = max(_MIN_LOG_GAP, min(budget // _LOGS_PER_RUN, (timesteps - self.plan.start) // 10))
+        if self._logs_by_steps and timesteps - self.diagnostics.logged_at >= gap:
             self.dump_logs()
 
     def dump_logs(self) -> None:
-        figures = self.diagnostics.take(self.policy, self.replay_buffer, self.plan.timesteps)
-        figures |= {"train/beta": self.beta} if self.hyperparameters.prioritized else {}
-        figures |= {"rollout/exploration_rate": self.exploration_rate} if self.hyperparameters.uses_epsilon else {}
+        figures = self.diagnostics.take(self.replay_buffer, self.plan.timesteps)
+        figures["train/learning_rate"] = self.lr_schedule(self._current_progress_remaining)
+        if self.hyperparameters.prioritized:
+            figures["train/beta"] = self.beta
+        if self.hyperparameters.uses_epsilon:
+            figures["rollout/exploration_rate"] = self.exploration_rate
         for key, value in figures.items():
             self.logger.record(key, value)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         super().dump_logs()
 
-    # Settings
+    # Playing
+
+    def predict(
+        self,
+        observation: Observation,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool | np.ndarray = False,
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """Actions for one observation, or for a batch of them.
+
+        :param deterministic: play the best action with no noise; otherwise explore as in training, with each game's
+            own noise. An array gives a flag for each row.
+        :param action_masks: True for the actions that may be taken
+        """
+        batch, is_batch = self.policy.obs_to_tensor(observation)
+        explores = np.logical_not(deterministic)
+        values = playing.action_values(self.policy, batch, explores)
+        if action_masks is not None:
+            values = np.where(checked_masks(action_masks, *values.shape), values, -np.inf)
+        exploration = self.hyperparameters.chosen_exploration()
+        actions = playing.choose(values, explores, exploration, self.exploration_rate) + self.action_space.start
+        return (actions if is_batch else actions.reshape(())), state
+
+    def q_values(self, observation: Observation) -> np.ndarray:
+        """Expected returns with no noise, in shape (n, actions)."""
+        return playing.q_values(self.policy, observation)
+
+    def return_distribution(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
+        """Returns, and their probabilities in shape (n, actions, atoms).
+
+        The returns have that shape too, or (atoms,) if the head has one support for all.
+        """
+        return playing.return_distribution(self.policy, observation)
+
+    @property
+    def q_net(self) -> QValues:
+        """As in SB3's DQN: a module from tensors of observations to the Q-values that ``predict`` goes by."""
+        return QValues(self.policy, self.policy.playing_network)
+
+    @property
+    def q_net_target(self) -> QValues:
+        """The same for the target network."""
+        return QValues(self.policy, self.policy.q_net_target)
+
+    # Settings and progress
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Assigning to a hyperparameter configures the model."""
+        is_setting = name in NAMES or name in SB3_NAMES
+        if is_setting and self._is_built:
+            self.configure(**{name: value})
+        elif is_setting and "hyperparameters" in vars(self):
+            self.adopt_hyperparameters(replace(self.hyperparameters, **{name: value}))
+        else:  # This includes the defaults that SB3's constructor assigns.
+            super().__setattr__(name, value)
+
+    def adopt_hyperparameters(self, settings: Hyperparameters) -> None:
+        """Each is also a plain attribute, where trackers such as Weights & Biases look for it."""
+        self.hyperparameters = settings
+        vars(self).update(vars(settings))
+
+    def configure(self, **changes: Any) -> None:
+        """Change hyperparameters. If one is refused, none is changed."""
+        asks_for_epsilon = any(changes.get(name) is not None for name in EPSILON_NAMES)
+        if asks_for_epsilon and "exploration" in self.defaulted and not self.hyperparameters.uses_epsilon:
+            changes = {"exploration": "epsilon_greedy"} | changes
+        settings, touched = self.hyperparameters.changed(changes, self._defaults(), self.n_envs)
+        Executor.require_tools(self.device, settings.compile)
+        if self.replay_buffer is not None and "replay" in touched:
+            self.rounds.write_priorities(self._replay())
+            self.replay_buffer = replay.refilled(self.make_buffer(settings), self.replay_buffer)
+        elif self.replay_buffer is not None and "returns" in touched:
+            replay.set_returns(self.replay_buffer, settings.gamma, settings.n_steps)
+
+        self.adopt_hyperparameters(settings)
+        self.defaulted -= {name for name, value in changes.items() if value is not None}
+        self._pass_on_settings()
+        if "range" in touched:
+            self.policy.set_range(settings.v_min, settings.v_max)
+        if touched & {"replay", "range", "returns"}:
+            self.discard_prepared_work()
+        if "beta" in touched:
+            self.plan.restart_beta(settings, self._n_updates)
+        if "epsilon" in touched:
+            self.plan.restart_epsilon(settings, self.n_envs)
+        if changes.get("seed") is not None or "seed" in touched:
+            self._is_seeded = False
+
+    def _pass_on_settings(self) -> None:
+        settings = self.hyperparameters
+        self.policy.risk = settings.risk
+        self.learner.target = settings.chosen_target()
+        self.learner.max_grad_norm = settings.max_grad_norm
+        self.executor.cuda_graph = settings.cuda_graph
+        self.executor.compile = settings.compile
+        if settings.averaged_updates == 1:
+            self.policy.average.updates = 0
 
     @property
     def n_updates(self) -> int:
@@ -379,37 +617,9 @@ class RainbowDQN(OffPolicyAlgorithm):
         self.configure(learning_rate=schedule)
 
     @property
-    def task(self) -> Task:
-        """What ``evaluate(model)`` plays. It follows the env, unless one is assigned."""
-        if self.env is None:
-            return self._stated_task or Task(None)
-        if self._stated_task is None:
-            return task_of(self.env)
-        return replace(self._stated_task, statistics=normalising.statistics_of(self.env))
-
-    @task.setter
-    def task(self, task: Task | None) -> None:
-        self._stated_task = task
-
-    def configure(self, **changes: Any) -> None:
-        """Change hyperparameters. If one is refused, none is changed."""
-        settings, touched = self.hyperparameters.changed(changes, self._defaults(), self.n_envs)
-        if self.replay_buffer is not None and "replay" in touched:
-            self.replay_buffer = replay.refilled(self._make_buffer(settings), self.replay_buffer)
-        elif self.replay_buffer is not None and "returns" in touched:
-            replay.set_returns(self.replay_buffer, settings.gamma, settings.n_steps)
-        self.hyperparameters, self.policy.risk = settings, settings.risk
-        self.defaulted -= {name for name, value in changes.items() if value is not None}
-        if "range" in touched:
-            self.policy.set_range(settings.v_min, settings.v_max)
-        if touched & {"range", "returns", "risk"}:
-            self._lookahead.forget()
-        if "beta" in touched:
-            self.plan.restart_beta(settings, self._n_updates)
-        if "epsilon" in touched:
-            self.plan.restart_epsilon(settings)
-        if "seed" in touched:
-            self._is_seeded = False
+    def search(self) -> EzGreedy:
+        """The search for a first reward. Its ``is_over`` says whether that has ended."""
+        return self.actor.search
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed everything from hashes of ``seed``, since game ``i`` plays its env seed plus ``i``."""
@@ -424,6 +634,31 @@ class RainbowDQN(OffPolicyAlgorithm):
             self.env.seed(2**30 + env_seed % 2**29)
         self._is_seeded = True
 
+    # The env
+
+    @property  # type: ignore[no-redef]
+    def _last_obs(self) -> Any:
+        """SB3's name for what the training envs show now."""
+        return self.actor.observations
+
+    @_last_obs.setter
+    def _last_obs(self, observations: Any) -> None:
+        if self._is_built:
+            self.actor.observe(observations)
+
+    @property
+    def task(self) -> Task:
+        """What ``evaluate(model)`` plays. It follows the env, unless one is assigned."""
+        if self.env is None:
+            return self._stated_task or Task(None)
+        if self._stated_task is None:
+            return task_of(self.env)
+        return replace(self._stated_task, statistics=normalising.statistics_of(self.env))
+
+    @task.setter
+    def task(self, task: Task | None) -> None:
+        self._stated_task = task
+
     def set_env(self, env: GymEnv | VectorEnv | str, force_reset: bool = True) -> None:
         """As in SB3. If the model's observations are normalised and this env's are not, it gains the normaliser."""
         if env is not self.env:
@@ -433,24 +668,27 @@ class RainbowDQN(OffPolicyAlgorithm):
         if self.replay_buffer is not None and env.num_envs != self.n_envs:
             raise ValueError(f"The model has {self.n_envs} envs: to change their number, use load(path, env).")
         self._adopt(env)
-        self._last_obs = None if force_reset else self._last_obs
+        if force_reset:
+            self._last_obs = None
         if self.replay_buffer is None:
-            self.replay_buffer = self._make_buffer(self.hyperparameters)
+            self.replay_buffer = self.make_buffer(self.hyperparameters)
 
     def _fitted(self, env: Any) -> VecEnv:
         task = self.task
         fitted = task.complete(as_vec_env(env, monitor=True), self.observation_space)
         if fitted.action_space != self.action_space:
             raise ValueError(f"Action spaces do not match: {self.action_space} != {fitted.action_space}")
-        is_kept = self.replay_buffer is None or fitted.observation_space == self.observation_space
-        if not (is_kept and self.policy.accepts(fitted.observation_space)):
+        suits_the_buffer = self.replay_buffer is None or fitted.observation_space == self.observation_space
+        if not (suits_the_buffer and self.policy.accepts(fitted.observation_space)):
             raise ValueError(f"Observation spaces do not match: {self.observation_space} != {fitted.observation_space}")
         normalising.start_from(fitted, task.statistics)
         return fitted
 
     def _adopt(self, env: Any) -> None:
         if env is not self.env:
-            self.env, self._stated_task, self.observation_space = env, None, env.observation_space
+            self.env = env
+            self.observation_space = env.observation_space
+            self._stated_task = None
             self._vec_normalize_env = unwrap_vec_normalize(env)
         if env.num_envs != self.n_envs:
             self.n_envs = env.num_envs
@@ -461,14 +699,15 @@ class RainbowDQN(OffPolicyAlgorithm):
     _wrap_env = staticmethod(for_training)
 
     def _get_policy_from_name(self, policy_name: str) -> type[BasePolicy]:
+        # The package exports SnakePolicy, which this module must not import.
         exported = [name for name in pkgutil.resolve_name("sb3_rainbow:__all__") if name.endswith("Policy")]
-        if policy_name not in (names := dict.fromkeys([*self.policy_aliases, *exported])):
+        names = dict.fromkeys([*self.policy_aliases, *exported])
+        if policy_name not in names:
             raise ValueError(f"policy={policy_name!r} is unknown: use one of {', '.join(names)}.")
         return self.policy_aliases.get(policy_name) or pkgutil.resolve_name(f"sb3_rainbow:{policy_name}")
 
     def _defaults(self) -> dict[str, Any]:
-        defaults = self.policy_class.default_hyperparameters(self.n_envs, self.observation_space)
-        return defaults | {"learning_rate": HoldThenDecay(defaults["learning_rate"])}
+        return self.policy_class.default_hyperparameters(self.n_envs, self.observation_space)
 
     def _setup_model(self) -> None:
         # Not the parent's, which cannot give a custom buffer n_steps, and allocates one even for inference.
@@ -476,58 +715,66 @@ class RainbowDQN(OffPolicyAlgorithm):
             raise ValueError("RainbowDQN needs an env: pass one, or use RainbowDQN.load().")
         if not issubclass(self.policy_class, RainbowPolicy):
             raise TypeError(f"{self.policy_class} is not a Rainbow policy: subclass sb3_rainbow.MlpPolicy.")
-        settings = self.hyperparameters
         if not self.architecture:  # A new model. A loaded one has its defaults, and leaves the generators alone.
-            self.hyperparameters = settings.filled(self._defaults(), self.n_envs)
-            self.defaulted = {name for name in NAMES if getattr(settings, name) is None}
-            settings = self.hyperparameters
-            self.set_random_seed(settings.seed)
+            self.defaulted = {name for name in NAMES if getattr(self.hyperparameters, name) is None}
+            self.adopt_hyperparameters(self.hyperparameters.for_a_new_model(self._defaults(), self.n_envs))
+            self.set_random_seed(self.hyperparameters.seed)
+            Executor.require_tools(self.device, self.hyperparameters.compile)
+        settings = self.hyperparameters
         arguments = settings.policy_arguments(self.policy_class) | self.architecture
         self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
-        self.architecture = self.policy.to(self.device).architecture()
-        self._lookahead = Lookahead(self.policy)
-        self._graphed_loss = compiled_for_cuda(self._loss)
+        self.policy.to(self.device)
+        self.architecture = self.policy.architecture()
+        self.executor = Executor(self.policy, settings.cuda_graph, settings.compile)
+        self.learner = Learner(self.policy, settings.chosen_target(), settings.max_grad_norm)
+        self.actor: Actor = Actor(self.policy, self.executor)  # type: ignore[assignment]
+        self.diagnostics = Diagnostics(self.policy)
+        self.rounds = Rounds(self.learner, self.executor, self.diagnostics)
+        self._is_built = True
         if self.env is not None:
-            self.replay_buffer = self._make_buffer(settings)
+            self.replay_buffer = self.make_buffer(settings)
 
-    def _make_buffer(self, settings: Hyperparameters, size: int | None = None) -> Any:
-        self._lookahead.forget()
+    def make_buffer(self, settings: Hyperparameters, size: int | None = None) -> Any:
+        """A new, empty replay buffer for the model's env.
+
+        :param size: in transitions, in place of the settings' ``buffer_size``
+        """
         offered = {"device": self.device, "n_envs": self.n_envs, "n_steps": settings.n_steps, "gamma": settings.gamma}
-        offered |= {"alpha": settings.alpha} if settings.prioritized else {}
-        if stacking := stacking_of(self.env):
-            offered["stacking"] = stacking
+        offered["optimize_memory_usage"] = settings.optimize_memory_usage
+        offered["stacking"] = stacking_of(self.env)
+        if settings.prioritized:
+            offered["alpha"] = settings.alpha
         if settings.seed is not None:
             offered["seed"] = int(np.random.SeedSequence([settings.seed, 0, 1]).generate_state(1)[0])
-        layout = size or settings.buffer_size, self.observation_space, self.action_space
-        kind, given = settings.replay_buffer_class, settings.replay_buffer_kwargs or {}
-        return replay.make_buffer(kind, settings.prioritized, *layout, offered=offered, **given)
+        return replay.make_buffer(
+            settings.replay_buffer_class,
+            settings.prioritized,
+            size or settings.buffer_size,
+            self.observation_space,
+            self.action_space,
+            offered=offered,
+            **settings.replay_buffer_kwargs or {},
+        )
 
     # Files. Like all of SB3's, these run code when loaded.
-
-    def get_state(self, exclude: Iterable[str] = (), include: Iterable[str] = ()) -> dict[str, Any]:
-        """All that :meth:`save` writes beside the tensors, with any attributes that a subclass or callback added."""
-        tensors = {name.partition(".")[0] for name in self._get_torch_save_params()[0]}
-        left_out = self._unsaved.union(self._excluded_save_params(), tensors).difference(include)
-        state = {name: value for name, value in vars(self).items() if name not in left_out}
-        state |= {name: getattr(self, name) for name in (*_SAVED_AS_THEY_ARE, *NAMES)}
-        state |= {"defaulted": sorted(self.defaulted), "task": self.task.saved()}
-        return {name: value for name, value in state.items() if name not in set(exclude) - set(include)}
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []
 
     def save(self, path: Any, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Save the networks, the optimiser, the settings and the task. A failed write leaves an older file whole."""
-        archives.write(path, archives.Archive(self.get_state(exclude or (), include or ()), self.get_parameters()))
+        archives.write(path, models.archive_of(self, exclude or (), include or ()))
 
     def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: Any = "auto") -> None:
+        """As in SB3: take the weights and the optimiser's state from a model's file, or from ``get_parameters()``."""
         is_dict = isinstance(load_path_or_dict, dict)
-        super().set_parameters(
-            load_path_or_dict if is_dict else archives.read(load_path_or_dict).parameters, exact_match
-        )
+        parameters = load_path_or_dict if is_dict else archives.read(load_path_or_dict).parameters
+        super().set_parameters(parameters, exact_match)
         self.policy.set_range(self.hyperparameters.v_min, self.hyperparameters.v_max)
-        self._lookahead.forget()
-        self.has_learned = self.search.is_over = True
+        self._pass_on_settings()
+        self.discard_prepared_work()
+        self.has_learned = True
+        self.search.is_over = True
 
     @classmethod
     def load(  # type: ignore[override]
@@ -546,31 +793,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         :param force_reset: has no effect; only :meth:`load_checkpoint` carries on with unfinished episodes
         :param kwargs: hyperparameters to change
         """
-        custom = dict(custom_objects or {})
-        if "lr_schedule" in custom:
-            custom.setdefault("learning_rate", custom["lr_schedule"])
-        archive = archives.read(path, custom)
-        if print_system_info:
-            print(f"== SAVED MODEL SYSTEM INFO ==\n{archive.system_info}")
-        known = {name: value for name, value in custom.items() if name in (*archive.data, *NAMES, "exploration_rate")}
-        return cls._from_archive(archive, env, device, known | kwargs)
-
-    @classmethod
-    def _from_archive(cls, archive: archives.Archive, env: Any, device: Any, changes: dict[str, Any]) -> Self:
-        data = migration.current_data(archive.data, archive.version)
-        data |= {name: changes.pop(name) for name in list(changes) if name in data and name not in NAMES}
-        model = cls(data["policy_class"], None, device=device, _init_setup_model=False)
-        model.hyperparameters = Hyperparameters(**{name: data.pop(name) for name in NAMES if name in data})
-        model.task, model.defaulted = Task.from_saved(data.pop("task")), set(data.pop("defaulted"))
-        progress = {name: data.pop(name) for name in ("has_learned", "search")}
-        vars(model).update(data)
-        with generators.restored():
-            model._setup_model()
-        model.set_parameters(archive.parameters)
-        vars(model).update(progress)
-        if "exploration_rate" in changes:
-            model.exploration_rate = changes.pop("exploration_rate")
-        model.configure(**changes)
+        model = models.load(cls, path, device, custom_objects or {}, kwargs, print_system_info)
         if env is not None:
             model.set_env(env)
         return model
@@ -586,17 +809,9 @@ class RainbowDQN(OffPolicyAlgorithm):
         This model's ``gamma``, ``n_steps`` and ``prioritized`` apply. One that has not trained yet starts
         from equal priorities.
         """
-        saved = buffers.read(
-            path, {name: getattr(self, name) for name in ("observation_space", "action_space", "n_envs")}
-        )
-        settings = self.hyperparameters
-        if settings.use_masking and not getattr(saved, "has_masks", False):
-            raise ValueError(f"The buffer in {path} holds no action masks: fill one with use_masking=True.")
-        size = max(settings.buffer_size, saved.buffer_size * saved.n_envs) if "buffer_size" in self.defaulted else None
-        self.replay_buffer = replay.refilled(self._make_buffer(settings, size), saved, self._n_updates > 0)
-        settings.buffer_size = size or settings.buffer_size
-        self.search.note_replay(self.replay_buffer.rewards[: self.replay_buffer.size()])
-        replay.end_episodes(self.replay_buffer)
+        self.rounds.write_priorities(self._replay())
+        buffers.load_into(self, path)
+        self.discard_prepared_work()
 
     def save_checkpoint(self, path: File, extra: Any = None) -> None:
         """Save all that an exact resume needs in one file, which :meth:`load` also opens.
@@ -605,22 +820,7 @@ class RainbowDQN(OffPolicyAlgorithm):
 
         :param extra: anything of the caller's, which comes back as ``model.checkpoint_extra``
         """
-        if self.env is None:
-            raise ValueError("A checkpoint holds the env and the buffer, and this model has none: use save().")
-        if self._is_mid_step:
-            raise RuntimeError("A step is half done: save checkpoints from _on_rollout_start, not _on_step.")
-        run_state = {
-            "buffer": buffers.contents_of(self.replay_buffer),
-            "n_envs": self.n_envs,
-            "env": None if self._last_obs is None else capture_env(self.env),
-            "observations": (self._last_obs, self._last_original_obs, self.diagnostics.live_returns),
-            "masks": self._masks,
-            "lessons": self._lookahead.ready,
-            "generators": generators.get_state(),
-            "has_stated_task": self._stated_task is not None,
-            "extra": extra,
-        }
-        archives.write(path, archives.Archive(self.get_state(), self.get_parameters(), run_state))
+        checkpoints.save(self, path, extra)
 
     @classmethod
     def load_checkpoint(cls, path: File, env: Any, device: th.device | str = "auto") -> Self:
@@ -628,21 +828,4 @@ class RainbowDQN(OffPolicyAlgorithm):
 
         Carry on with ``learn(model.remaining_timesteps, reset_num_timesteps=False)``.
         """
-        archive = archives.read(path, with_run_state=True)
-        run: Any = archive.run_state
-        model = cls._from_archive(archive, None, device, {})
-        task, fitted = model.task, None if env is None else model._fitted(env)
-        if fitted is None or fitted.num_envs != run["n_envs"]:
-            raise ValueError(f"{path} was saved with {run['n_envs']} envs: resume it with as many.")
-        model._adopt(fitted)
-        model.replay_buffer = buffers.restored(
-            run["buffer"], lambda size: model._make_buffer(model.hyperparameters, size)
-        )
-        model.replay_buffer.device, model.task = model.device, task if run.get("has_stated_task") else None
-        model.checkpoint_extra, model.plan.is_resumed = run["extra"], True
-        if run["env"] is not None and restore_env(model.env, run["env"]):
-            model._last_obs, model._last_original_obs, model.diagnostics.live_returns = run["observations"]
-            model._masks, model._is_seeded = run.get("masks"), True
-            model._lookahead.ready = run.get("lessons", []) if model.device.type == "cpu" else []
-            generators.set_state(*run["generators"])
-        return model
+        return checkpoints.load(cls, path, env, device)

@@ -1,34 +1,55 @@
 """Resets against primacy bias (Nikishin et al. 2022)."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 from torch import nn
+from torch.nn.utils import parametrize
 
 from sb3_rainbow.common import checks
-from sb3_rainbow.common.descent import forget_optimizer_state
+from sb3_rainbow.common.optimizers import forget_optimizer_state
 from sb3_rainbow.policies import RainbowPolicy
 
 Layer = list[nn.Module]  # A weight layer, and the normalisation that follows it.
+
+
+def _own_parameters(module: nn.Module) -> list[nn.Parameter]:
+    """With those that a parametrisation, such as spectral norm, keeps in a child module."""
+    own = list(module.parameters(recurse=False))
+    if parametrize.is_parametrized(module):
+        own += module.get_submodule("parametrizations").parameters()
+    return own
 
 
 def _layers(*modules: nn.Module) -> list[Layer]:
     """From input to output. Frozen layers are left out."""
     layers: list[Layer] = []
     for module in (inner for outer in modules for inner in outer.modules()):
-        own = list(module.parameters(recurse=False))
-        if not any(parameter.requires_grad for parameter in own):
+        own = _own_parameters(module)
+        if isinstance(module, parametrize.ParametrizationList) or not any(each.requires_grad for each in own):
             continue
         if not hasattr(module, "reset_parameters"):
             raise TypeError(f"{type(module).__name__} has no reset_parameters(), so it cannot be reset: add one.")
-        if layers and all(parameter.ndim < 2 for parameter in own):
+        is_normalisation = all(parameter.ndim < 2 for parameter in own)
+        if layers and is_normalisation:
             layers[-1].append(module)
         else:
             layers.append([module])
     return layers
+
+
+def _reinitialise(module: Any) -> None:
+    """``reset_parameters`` writes to ``module.weight``. Under spectral or weight norm, that is a derived tensor."""
+    with parametrize.cached():
+        module.reset_parameters()
+        fresh = {name: getattr(module, name) for name in getattr(module, "parametrizations", ())}
+    for name, tensor in fresh.items():
+        setattr(module, name, tensor)  # torch works back from it to the real parameters.
+    if hasattr(module, "weight_orig"):  # torch's older spectral_norm.
+        module.weight_orig.copy_(module.weight)
 
 
 def _stacks(policy: Any) -> Iterator[list[Layer]]:
@@ -50,42 +71,62 @@ def _stacks(policy: Any) -> Iterator[list[Layer]]:
 def reset_networks(model: Any, last_layers: int | None = None, shrink: float = 1.0) -> None:
     """Re-initialise the last layers, along with their target copies and their optimiser state."""
     policy = model.policy
-    kept_share: dict[nn.Module, float] = {}
-    for stack in _stacks(policy):
-        for depth, layer in enumerate(reversed(stack)):
-            for module in layer:
-                kept = 0.0 if last_layers is None or depth < last_layers else shrink
-                kept_share[module] = min(kept, kept_share.get(module, 1.0))
-    changed = {module: kept for module, kept in kept_share.items() if kept < 1}
-
+    changed = _shares_to_keep(policy, last_layers, shrink)
     for module, kept in changed.items():
-        before = [parameter.clone() for parameter in module.parameters(recurse=False)]
-        module.reset_parameters()  # type: ignore[operator]
-        for parameter, old in zip(module.parameters(recurse=False), before, strict=True):
-            if not parameter.requires_grad:
-                parameter.copy_(old)
-            elif kept:
-                parameter.lerp_(old, kept)
-    if isinstance(policy, RainbowPolicy) and policy.q_net.output_layer in changed:
-        policy.add_initial_bias()
+        _reset_module(module, kept)
+    if isinstance(policy, RainbowPolicy):
+        if policy.q_net.output_layer in changed:
+            policy.add_initial_bias()
+        policy.average.updates = 0  # The old weights are no part of the new ones' average.
+        model.discard_prepared_work()
     if last_layers is None and getattr(model, "log_ent_coef", None) is not None:
         _reset_temperature(model)
+    _copy_to_targets(policy, changed)
+    _forget_optimizer_states(policy, changed)
 
+
+def _shares_to_keep(policy: Any, last_layers: int | None, shrink: float) -> dict[nn.Module, float]:
+    """For each module that changes, how much of its weights it keeps."""
+    shares: dict[nn.Module, float] = {}
+    for stack in _stacks(policy):
+        for depth, layer in enumerate(reversed(stack)):
+            kept = 0.0 if last_layers is None or depth < last_layers else shrink
+            for module in layer:
+                shares[module] = min(kept, shares.get(module, 1.0))
+    return {module: kept for module, kept in shares.items() if kept < 1}
+
+
+def _reset_module(module: nn.Module, kept: float) -> None:
+    before = [parameter.clone() for parameter in _own_parameters(module)]
+    _reinitialise(module)
+    for parameter, old in zip(_own_parameters(module), before, strict=True):
+        if not parameter.requires_grad:
+            parameter.copy_(old)
+        elif kept:
+            parameter.lerp_(old, kept)
+
+
+def _copy_to_targets(policy: Any, changed: Collection[nn.Module]) -> None:
     for name in ("q_net", "actor", "critic"):
         target = getattr(policy, f"{name}_target", None)
         if target is not None:
             for path, module in getattr(policy, name).named_modules():
                 if module in changed:
                     target.get_submodule(path).load_state_dict(module.state_dict())
-    owners = (policy, getattr(policy, "actor", None), getattr(policy, "critic", None))
-    for optimizer in filter(None, (getattr(owner, "optimizer", None) for owner in owners)):
-        for module in changed:
-            forget_optimizer_state(optimizer, module.parameters(recurse=False))
+
+
+def _forget_optimizer_states(policy: Any, changed: Collection[nn.Module]) -> None:
+    for owner in (policy, getattr(policy, "actor", None), getattr(policy, "critic", None)):
+        optimizer = getattr(owner, "optimizer", None)
+        if optimizer is not None:
+            for module in changed:
+                forget_optimizer_state(optimizer, _own_parameters(module))
 
 
 def _reset_temperature(model: Any) -> None:
     """SAC's learned weight on entropy goes back to where it began: "auto" at 1, and "auto_0.1" at 0.1."""
-    model.log_ent_coef.fill_(math.log(float(model.ent_coef.partition("_")[2] or 1)))
+    initial = float(model.ent_coef.partition("_")[2] or 1)
+    model.log_ent_coef.fill_(math.log(initial))
     forget_optimizer_state(model.ent_coef_optimizer, [model.log_ent_coef])
 
 
@@ -118,8 +159,7 @@ class PeriodicResetCallback(BaseCallback):
     @property
     def _record(self) -> dict[str, int]:
         # Kept on the model, so that it is saved, and a resumed run resets when an unbroken one would.
-        attributes, new = vars(self.model), {"count": 0, "at": self.model._n_updates}
-        return attributes.setdefault("reset_record", attributes.pop("_reset_record", new))  # Its name in format 1.
+        return vars(self.model).setdefault("reset_record", {"count": 0, "at": self.model._n_updates})
 
     @property
     def n_resets(self) -> int:
@@ -131,7 +171,8 @@ class PeriodicResetCallback(BaseCallback):
             raise ValueError(f"last_layers={self.last_layers}, but the network has {depth}: use None for all.")
 
     def _on_rollout_start(self) -> None:
-        record, updates = self._record, self.model._n_updates
+        record = self._record
+        updates = self.model._n_updates
         is_due = updates // self.every_gradient_steps > record["at"] // self.every_gradient_steps
         if is_due and (self.max_resets is None or record["count"] < self.max_resets):
             reset_networks(self.model, self.last_layers, self.shrink)

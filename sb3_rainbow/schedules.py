@@ -1,4 +1,7 @@
-"""Schedules that follow a run across resumes and repeated ``learn()`` calls."""
+"""Schedules that follow a run across resumes and repeated ``learn()`` calls.
+
+By default they depend on no budget, so training in pieces is the same as training in one call.
+"""
 
 import math
 import warnings
@@ -7,6 +10,11 @@ from dataclasses import dataclass, field
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
 from sb3_rainbow.hyperparameters import Hyperparameters
+
+# With no declared budget, beta and epsilon reach their final values after this many updates.
+DEFAULT_BETA_UPDATES = 100_000
+DEFAULT_EPSILON_UPDATES = 2_000
+_DEFAULT_EXPLORATION_FRACTION = 0.1  # Of a declared budget.
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,7 @@ class Ramp:
 
     def ending_at(self, end: int, now: int) -> "Ramp":
         """The same progress now, with a new end: so it never falls."""
-        return Ramp(now, end, self.at(now))
+        return self if end == self.end else Ramp(now, end, self.at(now))
 
 
 @dataclass(frozen=True)
@@ -44,11 +52,12 @@ class RunPlan:
     """How far the run has come, and where its learning rate, beta and epsilon are heading."""
 
     timesteps: int = 0  # Unlike SB3's num_timesteps, never reset.
-    start: int = 0
+    start: int = 0  # The timestep at which the present run began.
     progress: Ramp = field(default_factory=Ramp)  # Over timesteps.
     epsilon_ramp: Ramp = field(default_factory=Ramp)  # Over timesteps.
     beta_ramp: Ramp = field(default_factory=Ramp)  # Over updates.
     is_resumed: bool = False  # A run that came from a checkpoint was not abandoned.
+    owed_updates: int = 0  # Put off while the buffer of a loaded model refills.
 
     @property
     def remaining(self) -> int:
@@ -71,48 +80,80 @@ class RunPlan:
     def restart_beta(self, settings: Hyperparameters, updates: int) -> None:
         self.beta_ramp = Ramp(updates, settings.beta_anneal_steps or self.beta_ramp.end)
 
-    def restart_epsilon(self, settings: Hyperparameters) -> None:
+    def restart_epsilon(self, settings: Hyperparameters, n_envs: int) -> None:
         self.start = self.timesteps
-        self.epsilon_ramp = Ramp(self.start, self.start + round(settings.exploration_fraction * self.remaining))
+        self.epsilon_ramp = Ramp(self.start, self._end_of_exploration(settings, n_envs))
 
     def lay_out(
         self, settings: Hyperparameters, timesteps: int, n_envs: int, updates: int, warm_up: int, is_new: bool
     ) -> None:
-        """Plan to the end of this ``learn()`` call, or of ``planned_timesteps``. Beta and epsilon never go back."""
-        now, (frequency, unit) = self.timesteps, settings.train_freq
-        by_episodes = unit is TrainFrequencyUnit.EPISODE
-        if by_episodes and settings.prioritized and settings.beta_anneal_steps is None:
-            raise ValueError("With train_freq in episodes, the number of updates is unknown: set beta_anneal_steps.")
+        """Plan to the end of this ``learn()`` call, or of ``planned_timesteps``. Beta and epsilon never go back.
+
+        :param timesteps: the call's budget
+        :param warm_up: transitions still to come before the first update
+        :param is_new: whether the call starts a new run, and does not carry one on
+        """
+        now = self.timesteps
         planned = (settings.planned_timesteps or 0) - now
         end = now + math.ceil(max(timesteps, planned) / n_envs) * n_envs
         carries_on = self.remaining > 0 and (planned > 0 or not is_new)
-        if end == now or (carries_on and (end == self.progress.end or (self.is_resumed and end < self.progress.end))):
+        keeps_its_end = end == self.progress.end or (self.is_resumed and end < self.progress.end)
+        if end == now or (carries_on and keeps_its_end):
             return
 
-        was_finished = 0 < self.progress.end <= now
-        self.progress = self.progress.ending_at(end, now) if carries_on else Ramp(now, end)
-        self.start, self.is_resumed = self.start if carries_on else now, False
-        explored = self.start + round(settings.exploration_fraction * (end - self.start))
-        self.epsilon_ramp = self.epsilon_ramp.ending_at(explored, now)
-        rollout = n_envs * frequency
-        per_rollout = rollout if settings.gradient_steps < 0 else settings.gradient_steps
-        last_update = updates + max(0, end // rollout - (now + warm_up) // rollout) * per_rollout
-        self.beta_ramp = self.beta_ramp.ending_at(settings.beta_anneal_steps or last_update, updates)
+        extends_a_finished_run = 0 < self.progress.end <= now
+        if carries_on:
+            self.progress = self.progress.ending_at(end, now)
+        else:
+            self.start = now
+            self.progress = Ramp(now, end)
+        self.is_resumed = False
 
-        if not settings.prioritized or by_episodes:
-            return
-        if settings.beta_anneal_steps is None and was_finished and self.beta_ramp.base == 1:
+        if settings.epsilon_follows_budget or not self.epsilon_ramp.end:
+            self.epsilon_ramp = self.epsilon_ramp.ending_at(self._end_of_exploration(settings, n_envs), now)
+        if settings.prioritized:
+            self._lay_out_beta(settings, n_envs, updates, warm_up)
+        if extends_a_finished_run and callable(settings.learning_rate):
             warnings.warn(
-                f"This learn() call extends a finished run: beta reached 1 over the first {updates:,} "
-                "gradient steps and stays there, and the learning rate's schedule starts over. To train in "
-                "chunks, declare the whole budget with RainbowDQN(..., planned_timesteps=TOTAL).",
+                "This learn() call extends a finished run, so the learning rate's schedule starts over. To train in "
+                "pieces, use a constant rate, or declare the whole budget with planned_timesteps=TOTAL.",
                 stacklevel=4,
             )
-        elif settings.beta_anneal_steps is not None and settings.beta_anneal_steps < last_update / 10:
+
+    def _end_of_exploration(self, settings: Hyperparameters, n_envs: int) -> int:
+        if not settings.epsilon_follows_budget:
+            decay = DEFAULT_EPSILON_UPDATES * settings.transitions_per_update(n_envs)
+            return max(self.start, settings.learning_starts) + round(decay)
+        fraction = settings.exploration_fraction
+        budget = max(0, self.progress.end - self.start)
+        return self.start + round(budget * (_DEFAULT_EXPLORATION_FRACTION if fraction is None else fraction))
+
+    def _lay_out_beta(self, settings: Hyperparameters, n_envs: int, updates: int, warm_up: int) -> None:
+        stated = settings.beta_anneal_steps
+        last_update = self._last_update(settings, n_envs, updates, warm_up)
+        if stated is not None:
+            horizon = stated
+        elif settings.planned_timesteps is None:
+            horizon = DEFAULT_BETA_UPDATES
+        elif last_update is not None:
+            horizon = last_update
+        else:
+            raise ValueError("With train_freq in episodes, the number of updates is unknown: set beta_anneal_steps.")
+        self.beta_ramp = self.beta_ramp.ending_at(horizon, updates)
+
+        if stated is not None and last_update is not None and updates < stated < last_update / 10:
             warnings.warn(
-                f"beta_anneal_steps={settings.beta_anneal_steps:,} ends {settings.beta_anneal_steps / last_update:.1%} "
-                f"of the way through this run, which makes {last_update:,} gradient steps ({end - now:,} transitions / "
-                f"{n_envs} envs / train_freq {frequency} x {per_rollout} gradient steps, "
-                "less the warm-up). Leave it out to anneal over the whole run.",
-                stacklevel=4,
+                f"beta_anneal_steps={stated:,} ends {stated / last_update:.1%} of the way through this run, which makes "
+                f"{last_update:,} gradient steps ({self.remaining:,} transitions / {n_envs} envs / train_freq "
+                f"{settings.train_freq.frequency} x {settings.gradient_steps} gradient steps, less the warm-up). "
+                "To anneal over the whole run, give planned_timesteps in its place.",
+                stacklevel=5,
             )
+
+    def _last_update(self, settings: Hyperparameters, n_envs: int, updates: int, warm_up: int) -> int | None:
+        """The count of updates at the end of the run, unless that depends on the episodes' lengths."""
+        if settings.train_freq.unit is TrainFrequencyUnit.EPISODE:
+            return None
+        rollout = n_envs * settings.train_freq.frequency
+        rounds = self.progress.end // rollout - (self.timesteps + warm_up) // rollout
+        return updates + max(0, rounds) * (rollout if settings.gradient_steps < 0 else settings.gradient_steps)

@@ -3,17 +3,16 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch as th
 
 from sb3_rainbow.common.parts import Part
 from sb3_rainbow.heads import Returns
-from sb3_rainbow.networks import Noise, QNetwork
+from sb3_rainbow.networks import QNetwork
 from sb3_rainbow.policies import RainbowPolicy
 
 
 class Batch(NamedTuple):
-    """Transitions from replay, as the networks take them."""
+    """``n`` transitions from replay, as the networks take them."""
 
     inputs: Any
     actions: th.Tensor  # (n,), counted from 0.
@@ -21,60 +20,55 @@ class Batch(NamedTuple):
     discounts: th.Tensor  # (n, 1), for the value of next_inputs; 0 past a terminal state.
     next_inputs: Any
     next_masks: th.Tensor | None  # (n, actions), True where an action is allowed.
-    weights: th.Tensor | None  # (n,)
-    indices: np.ndarray | None
-
-
-def batch_of(samples: Any, policy: RainbowPolicy, gamma: float, use_masking: bool) -> Batch:
-    """From a buffer's samples. SB3's own have no weights, and no discounts unless they are n-step."""
-    discounts, weights = (getattr(samples, name, None) for name in ("discounts", "weights"))
-    actions, start = samples.actions.view(-1).long(), int(policy.action_space.start)
-    return Batch(
-        policy.prepare(samples.observations),
-        actions - start if start else actions,
-        samples.rewards,
-        (1 - samples.dones).mul_(gamma if discounts is None else discounts),
-        policy.prepare(samples.next_observations),
-        samples.next_masks if use_masking else None,
-        None if weights is None else th.as_tensor(weights, dtype=th.float32, device=actions.device).view(-1),
-        getattr(samples, "indices", None),
-    )
 
 
 class Networks:
-    """Both networks' outputs, in shape (n, actions, outputs per action), under fresh noise at each call.
+    """What a :class:`Target` may ask of the online and target networks.
 
-    :param updates: how many updates the rows are dealt out to, each with noise of its own
+    Outputs have the shape (n, actions, outputs per action). Each network has fresh noise of its own for each update.
     """
 
-    def __init__(self, policy: RainbowPolicy, online: QNetwork, updates: int = 1) -> None:
-        self.updates = updates
-        self.head, self._policy, self._online = policy.head, policy, online
-        self._noise = Noise(updates) if policy.noisy else None
+    def __init__(
+        self, policy: RainbowPolicy, online: QNetwork, online_noise: th.Tensor | None, target_noise: th.Tensor | None
+    ) -> None:
+        self.head = policy.head
+        self._policy = policy
+        self._online = online
+        self._online_noise = online_noise
+        self._target_noise = target_noise
 
     def online(self, inputs: Any) -> th.Tensor:
-        return self._policy.outputs(self._online, inputs, self._noise)
+        return self._policy.outputs(self._online, inputs, self._online_noise)
 
     def target(self, inputs: Any) -> th.Tensor:
-        return self._policy.outputs(self._policy.q_net_target, inputs, self._noise)
+        return self._policy.outputs(self._policy.q_net_target, inputs, self._target_noise)
 
     def best_actions(self, outputs: th.Tensor, masks: th.Tensor | None) -> th.Tensor:
+        """The allowed action that ranks first, by its mean return or by the model's risk."""
         values = self._policy.preferences(outputs)
-        return (values if masks is None else values.where(masks, -th.inf)).max(dim=1).indices
+        if masks is not None:
+            values = values.masked_fill(~masks, -th.inf)
+        return values.max(dim=1).indices
 
 
 def of_actions(outputs: th.Tensor, actions: th.Tensor) -> th.Tensor:
-    """(n, actions, outputs) -> (n, outputs)"""
-    count, each, _ = outputs.shape
-    return outputs.flatten(0, 1).index_select(0, th.arange(0, count * each, each, device=actions.device) + actions)
+    """Each row's outputs for one action: from (n, actions, outputs) to (n, outputs)."""
+    n_rows, n_actions, _ = outputs.shape
+    first_of_each_row = th.arange(0, n_rows * n_actions, n_actions, device=actions.device)
+    return outputs.flatten(0, 1).index_select(0, first_of_each_row + actions)  # Several times as fast as gather.
 
 
 def backed_up(batch: Batch, next_returns: Returns) -> Returns:
-    return Returns(th.addcmul(batch.rewards, batch.discounts, next_returns.values), next_returns.probabilities)
+    """The Bellman backup: ``rewards + discounts * next return``."""
+    values = th.addcmul(batch.rewards, batch.discounts, next_returns.values)
+    return Returns(values, next_returns.probabilities)
 
 
 class Target(Part, ABC):
-    """It runs without gradients, and may run beside a gradient step, so it must not draw from torch's generator."""
+    """The rule that gives the returns to train towards.
+
+    It runs without gradients. It may run on another thread, so it must not draw from a global random generator.
+    """
 
     @abstractmethod
     def __call__(self, batch: Batch, networks: Networks) -> Returns:
@@ -95,7 +89,8 @@ class DoubleQ(Target):
 
     def __call__(self, batch: Batch, networks: Networks) -> Returns:
         best = networks.best_actions(networks.online(batch.next_inputs), batch.next_masks)
-        return backed_up(batch, networks.head.distribution(of_actions(networks.target(batch.next_inputs), best)))
+        outputs = networks.target(batch.next_inputs)
+        return backed_up(batch, networks.head.distribution(of_actions(outputs, best)))
 
 
 TARGETS: dict[str, type[Target]] = {"max_q": MaxQ, "double_q": DoubleQ}

@@ -1,13 +1,14 @@
 """Observations as rows of bytes: one bit a value where the space is binary, raw bytes elsewhere."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from numba import prange
 
+from sb3_rainbow.common import devices
 from sb3_rainbow.common.compiling import lean_kernel, share_of, threaded_kernel, threads_for
 
 _LOW_BITS = np.uint64(0x0101010101010101)
@@ -37,7 +38,9 @@ def _pack(words: np.ndarray, packed: np.ndarray) -> int:
 def _unpack(packed: np.ndarray, words: np.ndarray) -> None:
     for i in range(len(packed)):
         bits = np.uint64(packed[i])
-        words[i] = ((bits & np.uint64(127)) * _SPREAD | (bits >> np.uint64(7)) << np.uint64(56)) & _LOW_BITS
+        first_seven = (bits & np.uint64(127)) * _SPREAD
+        eighth = (bits >> np.uint64(7)) << np.uint64(56)
+        words[i] = (first_seven | eighth) & _LOW_BITS
 
 
 @threaded_kernel
@@ -62,6 +65,25 @@ def is_binary(space: spaces.Space) -> bool:
     return isinstance(space, spaces.MultiBinary)
 
 
+class Packed(NamedTuple):
+    """A batch of binary observations at one bit a value, so that an eighth of the bytes travel to a GPU."""
+
+    bits: Any  # (rows, bytes)
+    shape: tuple[int, ...]  # Of one observation.
+
+
+def unpacked(observations: Any) -> Any:
+    """Tensors of observations, from what a codec's ``for_transfer`` gave, once that is on the device."""
+    if isinstance(observations, dict):
+        return {key: unpacked(part) for key, part in observations.items()}
+    if not isinstance(observations, Packed):
+        return observations
+    bits, shape = observations
+    places = th.arange(8, dtype=th.uint8, device=bits.device)
+    values = (bits.unsqueeze(2) >> places) & 1
+    return values.flatten(1)[:, : math.prod(shape)].reshape(-1, *shape)
+
+
 class ArrayCodec:
     """Encodes batches from one space that is not a Dict."""
 
@@ -74,7 +96,8 @@ class ArrayCodec:
 
     def encode(self, observations: Any, count: int) -> np.ndarray:
         values = np.asarray(observations)
-        if values.shape != (count, *self.shape) and not self.size == 1 == values.size / count:
+        is_one_value_each = self.size == 1 and values.size == count
+        if values.shape != (count, *self.shape) and not is_one_value_each:
             raise ValueError(f"Got observations of shape {values.shape}, but expected {(count, *self.shape)}.")
         values = values.reshape(count, self.size)
         if self.binary:
@@ -91,8 +114,10 @@ class ArrayCodec:
             padded[:, : self.size] = values
             values = padded
         packed = np.empty((len(values), self.nbytes), np.uint8)
-        arrays, threads = (values.ravel().view(np.uint64), packed.ravel()), threads_for(values.nbytes)
-        if _pack_in_threads(*arrays, threads) if threads > 1 else _pack(*arrays):
+        words = values.ravel().view(np.uint64)
+        threads = threads_for(values.nbytes)
+        faults = _pack_in_threads(words, packed.ravel(), threads) if threads > 1 else _pack(words, packed.ravel())
+        if faults:
             raise ValueError("An observation holds values other than 0 and 1, but its space is binary.")
         return packed
 
@@ -101,23 +126,19 @@ class ArrayCodec:
         if not self.binary:
             return rows.view(self.dtype).reshape(-1, *self.shape)
         words = np.empty(rows.shape, np.uint64)
-        if (threads := threads_for(words.nbytes)) > 1:
+        threads = threads_for(words.nbytes)
+        if threads > 1:
             _unpack_in_threads(rows.ravel(), words.ravel(), threads)
         else:
             _unpack(rows.ravel(), words.ravel())
         values = words.view(np.uint8)[:, : self.size]
         return np.ascontiguousarray(values, self.dtype).reshape(-1, *self.shape)
 
-    def to_torch(self, rows: np.ndarray, device: th.device) -> th.Tensor:
-        if not self.binary or device.type == "cpu":
-            values = self.decode(rows)  # MPS has no float64, and the networks would round it anyway.
-            return th.as_tensor(values, dtype=th.float32 if device.type == "mps" else None, device=device)
-        return self.unpack_tensor(th.as_tensor(rows, device=device))  # An eighth of the bytes cross the bus.
-
-    def unpack_tensor(self, rows: th.Tensor) -> th.Tensor:
-        bits = (rows.unsqueeze(2) >> th.arange(8, dtype=th.uint8, device=rows.device)) & 1
-        dtype = th.from_numpy(np.empty(0, self.dtype)).dtype
-        return bits.flatten(1)[:, : self.size].to(dtype).reshape(-1, *self.shape)
+    def for_transfer(self, rows: np.ndarray, device: th.device) -> np.ndarray | Packed:
+        """The observations in the form that is quickest to get onto this device."""
+        if self.binary and not devices.is_host(device):
+            return Packed(rows, self.shape)
+        return self.decode(rows)
 
 
 class DictCodec:
@@ -138,8 +159,8 @@ class DictCodec:
     def decode(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {key: codec.decode(self._own(rows, span)) for key, (codec, span) in self._parts.items()}
 
-    def to_torch(self, rows: np.ndarray, device: th.device) -> dict[str, th.Tensor]:
-        return {key: codec.to_torch(self._own(rows, span), device) for key, (codec, span) in self._parts.items()}
+    def for_transfer(self, rows: np.ndarray, device: th.device) -> dict[str, Any]:
+        return {key: codec.for_transfer(self._own(rows, span), device) for key, (codec, span) in self._parts.items()}
 
     def _own(self, rows: np.ndarray, span: slice) -> np.ndarray:
         """An entry's bytes, aligned for its dtype."""

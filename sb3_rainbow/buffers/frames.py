@@ -9,6 +9,7 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_rainbow.buffers.codecs import DictCodec, is_binary
+from sb3_rainbow.buffers.contents import copy_rows
 from sb3_rainbow.common.compiling import kernel, lean_kernel
 
 _BLANK = 0  # The number of the all-zero frame, which pads the first stacks of an episode.
@@ -25,10 +26,13 @@ class Stacking(NamedTuple):
     last_axis: Collection[str | None] = ()
 
     def fits(self, space: spaces.Space) -> bool:
-        return all(
-            isinstance(part, spaces.Box) and (part.shape or (1,))[-1 if key in self.last_axis else 0] % self.depth == 0
-            for key, part in parts_of(space).items()
-        )
+        for key, part in parts_of(space).items():
+            if not isinstance(part, spaces.Box):
+                return False
+            stacked_axis = -1 if key in self.last_axis else 0
+            if (part.shape or (1,))[stacked_axis] % self.depth:
+                return False
+        return True
 
 
 def parts_of(whole: Any) -> dict[Any, Any]:
@@ -68,21 +72,26 @@ class SharedFrames:
     def __init__(self, space: spaces.Space, stacking: Stacking, capacity: int) -> None:
         if not stacking.fits(space):
             raise ValueError(f"{space} is not a stack of {stacking.depth} frames.")
-        self._parts, self._stacking = parts_of(space), stacking
+        self._parts = parts_of(space)
+        self._stacking = stacking
         self._frame_codec = DictCodec(
             spaces.Dict({str(key): self._frame_of(part) for key, part in self._parts.items()})
         )
-        self.nbytes, self.frame_bytes = 4 * stacking.depth, self._frame_codec.nbytes
+        self.nbytes = 4 * stacking.depth
+        self.frame_bytes = self._frame_codec.nbytes
         # Episodes' first frames come on top of one a step. Memory that is never written costs nothing.
         self._pool = np.zeros((capacity + capacity // 4 + 1, self.frame_bytes), np.uint8)
-        self._free, self._offered = np.zeros(0, np.uint32), 1
+        self._free = np.zeros(0, np.uint32)
+        self._offered = 1  # Slots from here on have never been used.
 
     def _frame_of(self, space: Any) -> spaces.Box:
         shape = (math.prod(space.shape) // self._stacking.depth,)
         return spaces.Box(0, 1 if is_binary(space) else 2, shape, space.dtype)  # A codec reads no more of the bounds.
 
     def _split(self, observations: Any, count: int) -> np.ndarray:
-        frames, (depth, last_axis), given = {}, self._stacking, parts_of(observations)
+        depth, last_axis = self._stacking
+        given = parts_of(observations)
+        frames = {}
         for key, space in self._parts.items():
             values = np.asarray(given[key])
             if values.shape != (count, *space.shape):
@@ -93,7 +102,8 @@ class SharedFrames:
         return self._frame_codec.encode(frames, count * depth).reshape(count, depth, -1)
 
     def _joined(self, frames: dict[str, Any]) -> Any:
-        stacks, (depth, last_axis) = {}, self._stacking
+        depth, last_axis = self._stacking
+        stacks = {}
         for key, space in self._parts.items():
             values = frames[str(key)]
             if key in last_axis:
@@ -113,21 +123,27 @@ class SharedFrames:
         :param expected: the rows of the last step's next observations
         :param rows_in_use: gives every row that is still needed. Frames that none of them names are reused.
         """
-        stacks, next_stacks = (self._split(each, len(expected)) for each in (observations, next_observations))
         numbers = expected.view(np.uint32).copy()
+        stacks = self._split(observations, len(expected))
+        next_stacks = self._split(next_observations, len(expected))
         if len(self._free) < 2 * numbers.size:
             self._find_room(2 * numbers.size, rows_in_use())
-        self._free = self._free[_number(stacks, numbers, self._pool, self._free) :]
-        next_numbers = np.hstack([numbers[:, 1:], numbers[:, -1:]])
-        self._free = self._free[_number(next_stacks, next_numbers, self._pool, self._free) :]
+        self._store(stacks, numbers)
+        next_numbers = np.hstack([numbers[:, 1:], numbers[:, -1:]])  # The guess: the stack moves on by one frame.
+        self._store(next_stacks, next_numbers)
         return numbers.view(np.uint8), next_numbers.view(np.uint8)
+
+    def _store(self, stacks: np.ndarray, numbers: np.ndarray) -> None:
+        taken = _number(stacks, numbers, self._pool, self._free)
+        self._free = self._free[taken:]
 
     def _find_room(self, needed: int, rows_in_use: Iterable[np.ndarray]) -> None:
         """It finds enough to last, since a search reads the whole buffer."""
         is_free = np.arange(self._offered) != _BLANK
         for rows in rows_in_use:
             is_free[rows.view(np.uint32)] = False
-        free, old = np.flatnonzero(is_free), self._offered
+        free = np.flatnonzero(is_free)
+        old = self._offered
         self._offered += max(0, needed + len(self._pool) // 64 - len(free))
         self._free = np.concatenate([free, np.arange(old, self._offered)]).astype(np.uint32)
         if self._offered > len(self._pool):
@@ -140,12 +156,15 @@ class SharedFrames:
     def decode(self, rows: np.ndarray) -> Any:
         return self._joined(self._frame_codec.decode(self._pool[rows.view(np.uint32).ravel()]))
 
-    def to_torch(self, rows: np.ndarray, device: th.device) -> Any:
-        return self._joined(self._frame_codec.to_torch(self._pool[rows.view(np.uint32).ravel()], device))
+    def for_transfer(self, rows: np.ndarray, device: th.device) -> Any:
+        return self.decode(rows)
 
     def get_frames(self) -> np.ndarray:
         return self._pool[: self._offered]
 
-    def set_frames(self, frames: np.ndarray) -> None:
-        self._fill(frames, max(len(frames), len(self._pool)))
-        self._free, self._offered = self._free[:0], len(frames)
+    def set_frames(self, frames: Any) -> None:
+        if len(frames) > len(self._pool):
+            self._fill(self._pool[:0], len(frames))
+        copy_rows(frames, self._pool)
+        self._free = self._free[:0]
+        self._offered = len(frames)

@@ -18,18 +18,19 @@ class Storage(NamedTuple):
     observations: np.ndarray
     rewards: np.ndarray
     endings: np.ndarray
-    spare_of: np.ndarray  # The spare that holds the next observation, or 0 if that is the one stored a step later.
-    spares: np.ndarray
+    final_slots: np.ndarray  # Where final_observations has the next observation; 0 if that is stored a step later.
+    final_observations: np.ndarray
     newest_next: np.ndarray  # Each env's next observation after the newest step.
     newest: int  # The newest step's first transition.
 
 
 class Windows(NamedTuple):
-    observations: np.ndarray
-    next_observations: np.ndarray  # After the last step.
+    """``n`` transitions, each with the steps that follow it, up to ``n_steps`` in all."""
+
+    observations: np.ndarray  # (2, n, bytes): before the first step, and after the last.
     rewards: np.ndarray  # (n, n_steps), with zeros past the last step.
     steps: np.ndarray
-    lasts: np.ndarray  # The last step's transition.
+    last_indices: np.ndarray  # The last step's transition.
 
 
 @lean_kernel
@@ -55,19 +56,21 @@ def _read(storage: Storage, indices: np.ndarray, out: Windows, start: int, stop:
     for i in range(start, stop):
         index = indices[i]
         for step in range(out.rewards.shape[1]):
-            out.rewards[i, step], out.steps[i], out.lasts[i] = storage.rewards[index], step + 1, index
+            out.rewards[i, step] = storage.rewards[index]
+            out.steps[i] = step + 1
+            out.last_indices[i] = index
             if storage.endings[index] != CONTINUES or _is_newest(storage, index):
                 break
             index = _step_after(storage, index)
     for i in range(start, stop):  # A loop of its own, so that the cache misses of different windows overlap.
-        last = out.lasts[i]
-        _copy(storage.observations[indices[i]], out.observations[i])
+        last = out.last_indices[i]
+        _copy(storage.observations[indices[i]], out.observations[0, i])
         if _is_newest(storage, last):
-            _copy(storage.newest_next[last - storage.newest], out.next_observations[i])
-        elif storage.spare_of[last]:
-            _copy(storage.spares[storage.spare_of[last]], out.next_observations[i])
+            _copy(storage.newest_next[last - storage.newest], out.observations[1, i])
+        elif storage.final_slots[last]:
+            _copy(storage.final_observations[storage.final_slots[last]], out.observations[1, i])
         else:
-            _copy(storage.observations[_step_after(storage, last)], out.next_observations[i])
+            _copy(storage.observations[_step_after(storage, last)], out.observations[1, i])
 
 
 @threaded_kernel
@@ -79,9 +82,14 @@ def _read_in_threads(storage: Storage, indices: np.ndarray, out: Windows, thread
 
 def read_windows(storage: Storage, indices: np.ndarray, n_steps: int) -> Windows:
     count = len(indices)
-    rows, places = np.empty((2, count, storage.observations.shape[1]), np.uint8), np.empty((2, count), np.int64)
-    out = Windows(rows[0], rows[1], np.zeros((count, n_steps), np.float32), places[0], places[1])
-    if (threads := threads_for(rows.nbytes)) > 1:
+    out = Windows(
+        observations=np.empty((2, count, storage.observations.shape[1]), np.uint8),
+        rewards=np.zeros((count, n_steps), np.float32),
+        steps=np.empty(count, np.int64),
+        last_indices=np.empty(count, np.int64),
+    )
+    threads = threads_for(out.observations.nbytes)
+    if threads > 1:
         _read_in_threads(storage, indices, out, threads)
     else:
         _read(storage, indices, out, 0, count)
@@ -119,7 +127,8 @@ def _store_in_threads(
 def store_rows(rows: np.ndarray, expected: np.ndarray, out: np.ndarray) -> np.ndarray:
     """Copy ``rows`` to ``out``, and return which of them differ from ``expected``."""
     changed = np.empty(len(rows), bool)
-    if (threads := threads_for(rows.nbytes)) > 1:
+    threads = threads_for(rows.nbytes)
+    if threads > 1:
         _store_in_threads(rows, expected, out, changed, threads)
     else:
         _store(rows, expected, out, changed)

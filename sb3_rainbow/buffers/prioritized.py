@@ -7,9 +7,10 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
+from sb3_rainbow.buffers.contents import resized
 from sb3_rainbow.buffers.n_step import IDLE
 from sb3_rainbow.buffers.sum_tree import SumTree, all_within
-from sb3_rainbow.buffers.uniform import CompactReplayBuffer, resized
+from sb3_rainbow.buffers.uniform import CompactReplayBuffer
 from sb3_rainbow.common import checks
 from sb3_rainbow.common.compiling import lean_kernel
 
@@ -80,16 +81,16 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
     def beta(self, value: float) -> None:
         self._beta = checks.number("beta", value, 0, 1)
 
-    def add(
+    def add_encoded(
         self,
-        obs: Any,
-        next_obs: Any,
+        rows: np.ndarray,
+        next_rows: np.ndarray,
         action: np.ndarray,
         reward: np.ndarray,
         done: np.ndarray,
         infos: Sequence[dict[str, Any]],
     ) -> None:
-        super().add(obs, next_obs, action, reward, done, infos)
+        super().add_encoded(rows, next_rows, action, reward, done, infos)
         self.tree.fill(self._newest_row * self.n_envs, self.n_envs, self.max_priority**self._alpha)
         self._added_since_sampling = True
 
@@ -97,7 +98,7 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
         super().discard_newest(envs)
         self.tree.set(self._newest_row * self.n_envs + envs, np.zeros(len(envs)))
 
-    def _draw(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def _draw(self, n_batches: int, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
         if self._rounds_of_grace is not None and self._added_since_sampling:
             if self._rounds_of_grace == 0:
                 raise RuntimeError(
@@ -107,30 +108,37 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
                 )
             self._rounds_of_grace -= 1
         self._added_since_sampling = False
-        # One draw from each of `count` equal strata, as in the paper.
+        # One draw from each of many equal strata, as in the paper. Neighbouring strata go to different batches.
+        count = n_batches * batch_size
         indices = self.tree.find((np.arange(count) + self._rng.random(count)) / count)
-        masses = self.tree.leaves[indices]
-        return indices, (masses.min() / masses) ** self.beta
+        indices = indices.reshape(batch_size, n_batches).T.ravel()
+        masses = self.tree.leaves[indices].reshape(n_batches, batch_size)
+        weights = (masses.min(axis=1, keepdims=True) / masses) ** self.beta
+        return indices, weights.ravel()
 
     def update_priorities(self, indices: Any, priorities: Any) -> None:
         """Set raw priorities, such as absolute TD errors, as numpy or torch. ``alpha`` is applied here."""
-        indices, priorities = _to_numpy(indices), _to_numpy(priorities).astype(np.float64)
+        indices = _to_numpy(indices)
+        priorities = _to_numpy(priorities).astype(np.float64)
         if len(indices) != len(priorities):
             raise ValueError(f"Got {len(priorities)} priorities for {len(indices)} indices: give one each.")
         if not len(indices):
             return
-        if indices.dtype.kind not in "iu" or not all_within(indices := indices.astype(np.int64), self.stored):
+        if indices.dtype.kind not in "iu" or not all_within(indices.astype(np.int64), self.stored):
             raise IndexError(f"Indices must be integers from 0 to {self.stored - 1}: pass those of a sample.")
         if not all_within(priorities, np.inf):
             wrong = priorities[~(np.isfinite(priorities) & (priorities >= 0))][0]
             raise ValueError(f"Got the priority {wrong}: priorities must be finite and at least 0.")
-        self.max_priority = max(self.max_priority, _to_masses(priorities, indices, self._endings.ravel(), self._alpha))
+        indices = indices.astype(np.int64)
+        largest = _to_masses(priorities, indices, self._endings.ravel(), self._alpha)
+        self.max_priority = max(self.max_priority, largest)
         self.tree.set(indices, priorities)
         self._rounds_of_grace = None
 
     def priority_quantiles(self, quantiles: Sequence[float]) -> np.ndarray:
         """Quantiles of the stored sampling masses over their mean, from an even spread of about 10,000."""
-        masses = self.tree.leaves[: self.stored : 2 * (self.stored // 20_000) + 1]
+        stride = 2 * (self.stored // 20_000) + 1  # Odd, so that it visits all of an even number of envs.
+        masses = self.tree.leaves[: self.stored : stride]
         return np.quantile(masses, quantiles) * self.stored / self.tree.total
 
     def get_contents(self) -> dict[str, Any]:
@@ -141,9 +149,12 @@ class PrioritizedReplayBuffer(CompactReplayBuffer):
         """Contents with no "priorities" start at equal ones."""
         contents = resized(contents, self.buffer_size)
         super().set_contents(contents)
-        self.tree, self.max_priority = SumTree(self.capacity), 1.0
-        masses = (contents["endings"] != IDLE).reshape(-1)
+        self.max_priority = 1.0
+        masses = (contents["endings"] != IDLE).reshape(-1).astype(float)
         saved = contents.get("priorities")
         if saved is not None and saved["alpha"]:
-            masses, self.max_priority = masses * saved["masses"] ** (self.alpha / saved["alpha"]), saved["max"]
+            masses *= saved["masses"] ** (self.alpha / saved["alpha"])
+            self.max_priority = saved["max"]
+        if self.tree.total:
+            self.tree = SumTree(self.capacity)
         self.tree.set(np.arange(self.stored), masses)

@@ -31,7 +31,8 @@ def _set(nodes: np.ndarray, starts: np.ndarray, positions: np.ndarray, values: n
             positions[parents] = parent
             parents += 1
             # Summed afresh, since adding differences would drift.
-            children, total = np.uint64(starts[level - 1] + parent * _FANOUT), 0.0
+            children = np.uint64(starts[level - 1] + parent * _FANOUT)
+            total = 0.0
             for child in range(_FANOUT):
                 total += nodes[children + np.uint64(child)]
             nodes[starts[level] + parent] = total
@@ -49,8 +50,10 @@ def _find(nodes: np.ndarray, starts: np.ndarray, masses: np.ndarray, positions: 
     # Level by level over the whole batch, so that the cache misses of different draws overlap.
     for level in range(len(starts) - 2, -1, -1):
         for i in range(len(masses)):
-            children, mass = np.uint64(starts[level] + positions[i] * _FANOUT), masses[i]
-            chosen, running = 0, 0.0
+            children = np.uint64(starts[level] + positions[i] * _FANOUT)
+            mass = masses[i]
+            chosen = 0
+            running = 0.0
             for child in range(_FANOUT - 1):  # It counts, since a branch here would be mispredicted.
                 running += nodes[children + np.uint64(child)]
                 before[child + 1] = running
@@ -82,7 +85,8 @@ class SumTree:
         return self._nodes[: self.capacity]
 
     def set(self, indices: np.ndarray, values: np.ndarray) -> None:
-        positions, values = np.array(indices, np.int64), np.ascontiguousarray(values, np.float64)
+        positions = np.array(indices, np.int64)
+        values = np.ascontiguousarray(values, np.float64)
         if positions.ndim != 1 or positions.shape != values.shape:
             raise ValueError(f"Got indices of shape {positions.shape} and values of shape {values.shape}.")
         if not all_within(positions, self.capacity):

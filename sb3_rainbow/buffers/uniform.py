@@ -10,10 +10,10 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import PyTorchObs
-from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_rainbow.buffers.codecs import codec_for
+from sb3_rainbow.buffers.codecs import codec_for, unpacked
+from sb3_rainbow.buffers.contents import copy_rows, resized
 from sb3_rainbow.buffers.frames import SharedFrames, Stacking
 from sb3_rainbow.buffers.n_step import (
     CONTINUES,
@@ -21,14 +21,19 @@ from sb3_rainbow.buffers.n_step import (
     IDLE,
     TERMINAL,
     Storage,
+    Windows,
     first_unstorable,
     read_windows,
     store_rows,
 )
-from sb3_rainbow.common import checks
+from sb3_rainbow.common import checks, devices
 from sb3_rainbow.common.files import FORMAT_VERSION, check_format_version
+from sb3_rainbow.common.trees import split_rows
 
-_BOOKKEEPING_BYTES = 20  # Per transition: reward, ending, spare slot and priority.
+_BOOKKEEPING_BYTES = 20  # Per transition: reward, ending, final observation's slot and priority.
+# A pickle holds the contents in place of these attributes.
+_REBUILT = {"observations", "actions", "rewards", "codec", "tree", "device", "_rng", "_action_dtype", "_endings"}
+_REBUILT |= {"_newest_next", "_final_slots", "_final_observations", "_free_slots", "_forbidden", "_reward_extremes"}
 
 
 class ReplaySamples(NamedTuple):
@@ -47,26 +52,22 @@ class ReplaySamples(NamedTuple):
 MaskedSamples = namedtuple("MaskedSamples", (*ReplaySamples._fields, "next_masks"))  # type: ignore[misc]
 
 
-def resized(contents: dict[str, Any], rows: int) -> dict[str, Any]:
-    """A buffer's contents, laid out for a ring of ``rows`` vector steps."""
-    filled, n_envs = contents["rewards"].shape
-    if filled == rows or contents["pos"] == filled < rows:
-        return contents | {"pos": contents["pos"] % rows}
-    kept = np.roll(np.arange(filled), -contents["pos"])[-rows:]
-    by_row = ("observations", "actions", "rewards", "endings", "has_spare", "masks")
-    new = {name: contents[name][kept] for name in by_row if name in contents}
-    spare_numbers = contents["has_spare"].cumsum().reshape(filled, n_envs) - 1
-    new |= {"pos": len(kept) % rows, "spares": contents["spares"][spare_numbers[kept][new["has_spare"]]]}
-    if priorities := contents.get("priorities"):
-        new["priorities"] = priorities | {"masses": priorities["masses"].reshape(filled, n_envs)[kept].ravel()}
-    return contents | new
+class Transitions(NamedTuple):
+    """``n`` sampled transitions on the host, in the form that is quickest to get onto the device."""
+
+    observations: Any  # 2n rows: the observations, and then the next observations.
+    actions: Any  # (n,)
+    rewards: Any  # (n, 1) discounted sums over the window
+    discounts: Any  # (n, 1) gamma ** (steps in the window), or 0 past a terminal state
+    next_masks: Any  # (n, actions), True where an action is allowed; or None
+    weights: Any  # (n,) importance weights
 
 
 class CompactReplayBuffer(ReplayBuffer):
     """Uniform n-step replay, bit-packed where the observation space is binary.
 
     A transition's next observation is the one stored a step later. Where that is not so (an episode
-    ended, or the env was reset from outside) it is kept in a pool of spares.
+    ended, or the env was reset from outside) it is kept in a pool of final observations.
 
     :param buffer_size: capacity in transitions, over all envs
     :param n_steps: length of the return's window; a window stops early at an episode's end
@@ -101,8 +102,9 @@ class CompactReplayBuffer(ReplayBuffer):
         self.optimize_memory_usage = False
         self.handle_timeout_termination = handle_timeout_termination
         self._rng = np.random.default_rng(np.random.randint(2**31) if seed is None else seed)
-        is_depth = stacking is not None and not isinstance(stacking, Stacking)
-        self.stacking = Stacking(checks.whole_number("stacking", stacking, 1)) if is_depth else stacking  # type: ignore[assignment]
+        if stacking is not None and not isinstance(stacking, Stacking):
+            stacking = Stacking(checks.whole_number("stacking", stacking, 1))
+        self.stacking = stacking
         self._allocate()
 
     def _allocate(self) -> None:
@@ -127,11 +129,12 @@ class CompactReplayBuffer(ReplayBuffer):
         self.observations = np.zeros((*shape, self.codec.nbytes), np.uint8)
         self.actions = np.zeros((*shape, self.action_dim), stored_dtype)
         self.rewards = np.zeros(shape, np.float32)
+        self._reward_extremes = np.zeros((2, self.buffer_size), np.float32)
         self._endings = np.zeros(shape, np.uint8)
         self._newest_next = np.zeros((self.n_envs, self.codec.nbytes), np.uint8)
-        self._spare_of = np.zeros(shape, np.uint32)  # 0: none.
-        self._spares = np.zeros((1, self.codec.nbytes), np.uint8)
-        self._free_spares = np.zeros(0, np.uint32)
+        self._final_slots = np.zeros(shape, np.uint32)  # 0: none.
+        self._final_observations = np.zeros((1, self.codec.nbytes), np.uint8)
+        self._free_slots = np.zeros(0, np.uint32)
         self._forbidden: np.ndarray | None = None  # A bit for each action in the next state, once masks are given.
 
     @property
@@ -161,11 +164,25 @@ class CompactReplayBuffer(ReplayBuffer):
         if self.stacking:
             rows, next_rows = self.codec.encode_step(obs, next_obs, self._newest_next, self._rows_in_use)
         else:
-            rows, next_rows = self.codec.encode(obs, self.n_envs), self.codec.encode(next_obs, self.n_envs)
+            rows = self.codec.encode(obs, self.n_envs)
+            next_rows = self.codec.encode(next_obs, self.n_envs)
+        self.add_encoded(rows, next_rows, action, reward, done, infos)
+
+    def add_encoded(
+        self,
+        rows: np.ndarray,
+        next_rows: np.ndarray,
+        action: np.ndarray,
+        reward: np.ndarray,
+        done: np.ndarray,
+        infos: Sequence[dict[str, Any]],
+    ) -> None:
+        """As :meth:`add`, for observations that ``codec`` has encoded. The buffer keeps ``next_rows`` uncopied."""
         action = np.asarray(action).reshape(self.n_envs, self.action_dim)
         reward = np.asarray(reward, np.float64).reshape(self.n_envs)
-        if (env := first_unstorable(reward)) >= 0:
-            raise ValueError(f"Env {env} gave the reward {reward[env]}: rewards must be finite, never NaN.")
+        faulty = first_unstorable(reward)
+        if faulty >= 0:
+            raise ValueError(f"Env {faulty} gave the reward {reward[faulty]}: rewards must be finite, never NaN.")
         endings = np.array(done, bool).reshape(self.n_envs).view(np.uint8)
         if self.handle_timeout_termination:
             for env in endings.nonzero()[0].tolist():
@@ -175,30 +192,40 @@ class CompactReplayBuffer(ReplayBuffer):
         changed = store_rows(rows, self._newest_next, self.observations[self.pos])
         if np.count_nonzero(changed) and self.stored:
             self._keep_next_observations(changed)
-        if self.full and np.count_nonzero(spares := self._spare_of[self.pos]):
-            self._free_spares = np.concatenate([spares[spares > 0], self._free_spares])
-        self._spare_of[self.pos] = 0
+        overwritten_slots = self._final_slots[self.pos]
+        if self.full and np.count_nonzero(overwritten_slots):
+            self._free_slots = np.concatenate([overwritten_slots[overwritten_slots > 0], self._free_slots])
+        self._final_slots[self.pos] = 0
         if self._forbidden is not None:
             self._forbidden[self.pos] = 0
         self._newest_next = next_rows
-        self.actions[self.pos], self.rewards[self.pos], self._endings[self.pos] = action, reward, endings
+        self.actions[self.pos] = action
+        self.rewards[self.pos] = reward
+        self._reward_extremes[:, self.pos] = reward.min(), reward.max()
+        self._endings[self.pos] = endings
         self.pos = (self.pos + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
 
+    def reward_extremes(self) -> np.ndarray:
+        """The lowest and the highest reward of each stored step, in shape (2, steps)."""
+        return self._reward_extremes[:, : self.size()]
+
     def _rows_in_use(self) -> list[np.ndarray]:
-        return [self.observations[: self.size()], self._spares[self._spare_of[self._spare_of > 0]], self._newest_next]
+        slots = self._final_slots[self._final_slots > 0]
+        return [self.observations[: self.size()], self._final_observations[slots], self._newest_next]
 
     def _keep_next_observations(self, changed: np.ndarray) -> None:
         envs = np.flatnonzero(changed)
-        if len(envs) > len(self._free_spares):
-            old = len(self._spares)
+        if len(envs) > len(self._free_slots):
+            old = len(self._final_observations)
             grown = np.empty((2 * old + len(envs), self.codec.nbytes), np.uint8)
-            grown[:old] = self._spares
-            self._spares = grown
-            self._free_spares = np.concatenate([self._free_spares, np.arange(old, len(grown), dtype=np.uint32)])
-        spares, self._free_spares = self._free_spares[: len(envs)], self._free_spares[len(envs) :]
-        self._spares[spares] = self._newest_next[envs]
-        self._spare_of[self._newest_row, envs] = spares
+            grown[:old] = self._final_observations
+            self._final_observations = grown
+            self._free_slots = np.concatenate([self._free_slots, np.arange(old, len(grown), dtype=np.uint32)])
+        slots = self._free_slots[: len(envs)]
+        self._free_slots = self._free_slots[len(envs) :]
+        self._final_observations[slots] = self._newest_next[envs]
+        self._final_slots[self._newest_row, envs] = slots
         self._cut(changed)
 
     def _cut(self, envs: np.ndarray | bool) -> None:
@@ -237,64 +264,99 @@ class CompactReplayBuffer(ReplayBuffer):
 
         :param env: normalises the observations and rewards
         """
+        indices, weights = self._draw_batches(1, checks.whole_number("batch_size", batch_size, 1))
+        windows = self._read(indices)
+        both = unpacked(devices.to_device(self._observations(windows, env), self.device))
+        observations, next_observations = split_rows(both, 2)
+        samples: Any = ReplaySamples(
+            observations=observations,
+            actions=th.as_tensor(self._actions_at(indices), device=self.device),
+            next_observations=next_observations,
+            dones=self._column(self._is_terminal(windows)),
+            rewards=self._column(self._discounted_rewards(windows, env)),
+            discounts=self._column(self._discounts()[windows.steps]),
+            indices=indices,
+            weights=self._column(weights),
+        )
+        if self.has_masks:
+            return MaskedSamples(*samples, th.as_tensor(self._next_masks(windows), device=self.device))  # type: ignore
+        return samples
+
+    def sample_batches(
+        self, n_batches: int, batch_size: int, env: VecNormalize | None = None
+    ) -> tuple[Transitions, np.ndarray]:
+        """Several batches, one after the other and still on the host, and their indices."""
+        indices, weights = self._draw_batches(n_batches, batch_size)
+        windows = self._read(indices)
+        discounts = self._discounts()[windows.steps] * ~self._is_terminal(windows)
+        transitions = Transitions(
+            observations=self._observations(windows, env),
+            actions=self._actions_at(indices).ravel(),
+            rewards=self._discounted_rewards(windows, env)[:, None],
+            discounts=discounts[:, None],
+            next_masks=self._next_masks(windows) if self.has_masks else None,
+            weights=weights.astype(np.float32),
+        )
+        return transitions, indices
+
+    def _draw_batches(self, n_batches: int, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
         if not self.stored:
             raise ValueError("The replay buffer is empty: add transitions before sampling.")
-        return self._assemble(*self._draw(checks.whole_number("batch_size", batch_size, 1)), env)
+        return self._draw(n_batches, batch_size)
 
-    def _draw(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Indices and their importance weights."""
-        indices, endings = self._rng.integers(self.stored, size=count), self._endings.reshape(-1)
+    def _draw(self, n_batches: int, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
+        """Indices and their importance weights, batch after batch."""
+        endings = self._endings.reshape(-1)
+        indices = self._rng.integers(self.stored, size=n_batches * batch_size)
         while (idle := endings[indices] == IDLE).any():
             if idle.all() and (endings[: self.stored] == IDLE).all():
                 raise ValueError("The replay buffer holds nothing but resets: use a larger buffer_size.")
             indices[idle] = self._rng.integers(self.stored, size=idle.sum())
-        return indices, np.ones(count, np.float32)
+        return indices, np.ones(len(indices), np.float32)
 
-    def _assemble(self, indices: np.ndarray, weights: np.ndarray, env: VecNormalize | None) -> ReplaySamples:
-        count, endings = len(indices), self._endings.ravel()
+    def _read(self, indices: np.ndarray) -> Windows:
         storage = Storage(
             self.observations.reshape(self.capacity, -1),
             self.rewards.ravel(),
-            endings,
-            self._spare_of.ravel(),
-            self._spares,
+            self._endings.ravel(),
+            self._final_slots.ravel(),
+            self._final_observations,
             self._newest_next,
             newest=self._newest_row * self.n_envs,
         )
-        rows, next_rows, rewards, steps, lasts = read_windows(storage, indices, self.n_steps)
-        powers = (self.gamma ** np.arange(self.n_steps + 1)).astype(np.float32)
+        return read_windows(storage, indices, self.n_steps)
 
-        columns = np.empty((4, count, 1), np.float32)  # One block, so one transfer to the device.
-        columns[0, :, 0] = endings[lasts] == TERMINAL
-        columns[1, :, 0] = np.einsum("ij,j->i", self._normalize_reward(rewards, env), powers[:-1])
-        columns[2, :, 0] = powers[steps]
-        columns[3, :, 0] = weights
-        dones, returns, discounts, importance = th.as_tensor(columns, device=self.device).unbind()
-        actions = self.actions.reshape(self.capacity, -1).take(indices, axis=0).astype(self._action_dtype)
-        samples = ReplaySamples(
-            observations=self._tensor(rows, env),
-            actions=th.as_tensor(actions, device=self.device),
-            next_observations=self._tensor(next_rows, env),
-            dones=dones,
-            rewards=returns,
-            discounts=discounts,
-            indices=indices,
-            weights=importance,
-        )
-        if self._forbidden is None:
-            return samples
-        bits = np.unpackbits(self._forbidden.reshape(self.capacity, -1)[lasts], axis=1)
-        return MaskedSamples(*samples, th.as_tensor(bits[:, : self.action_space.n] == 0, device=self.device))  # type: ignore
+    def _observations(self, windows: Windows, env: VecNormalize | None) -> Any:
+        rows = windows.observations.reshape(-1, self.codec.nbytes)
+        if env is not None and env.norm_obs:
+            return env.normalize_obs(self.codec.decode(rows))
+        return self.codec.for_transfer(rows, self.device)
 
-    def _tensor(self, rows: np.ndarray, env: VecNormalize | None) -> PyTorchObs:
-        if env is None:
-            return self.codec.to_torch(rows, self.device)
-        return obs_as_tensor(env.normalize_obs(self.codec.decode(rows)), self.device)
+    def _actions_at(self, indices: np.ndarray) -> np.ndarray:
+        return self.actions.reshape(self.capacity, -1).take(indices, axis=0).astype(self._action_dtype)
+
+    def _discounts(self) -> np.ndarray:
+        """Gamma to the powers from 0 to ``n_steps``."""
+        return (self.gamma ** np.arange(self.n_steps + 1)).astype(np.float32)
+
+    def _discounted_rewards(self, windows: Windows, env: VecNormalize | None) -> np.ndarray:
+        return np.einsum("ij,j->i", self._normalize_reward(windows.rewards, env), self._discounts()[:-1])
+
+    def _is_terminal(self, windows: Windows) -> np.ndarray:
+        return self._endings.ravel()[windows.last_indices] == TERMINAL
+
+    def _next_masks(self, windows: Windows) -> np.ndarray:
+        assert self._forbidden is not None
+        bits = self._forbidden.reshape(self.capacity, -1)[windows.last_indices]
+        return np.unpackbits(bits, axis=1)[:, : self.action_space.n] == 0  # type: ignore[attr-defined]
+
+    def _column(self, values: np.ndarray) -> th.Tensor:
+        return th.as_tensor(values.astype(np.float32)[:, None], device=self.device)
 
     def get_contents(self) -> dict[str, Any]:
         """The transitions and the sampler's state, as plain values. Unfilled rows are left out."""
         filled = self.size()
-        spare_of = self._spare_of[:filled]
+        slots = self._final_slots[:filled]
         contents = {
             "pos": self.pos,
             "observations": self.observations[:filled],
@@ -302,42 +364,51 @@ class CompactReplayBuffer(ReplayBuffer):
             "rewards": self.rewards[:filled],
             "endings": self._endings[:filled],
             "newest_next": self._newest_next,
-            "has_spare": spare_of > 0,
-            "spares": self._spares[spare_of[spare_of > 0]],
+            "has_spare": slots > 0,  # Files call a final observation a spare.
+            "spares": self._final_observations[slots[slots > 0]],
             "rng": self._rng.bit_generator.state,
         }
         if self.stacking:
             contents |= {"stacking": tuple(self.stacking), "frames": self.codec.get_frames()}
-        return contents | ({} if self._forbidden is None else {"masks": self._forbidden[:filled]})
+        if self._forbidden is not None:
+            contents["masks"] = self._forbidden[:filled]
+        return contents
 
     def set_contents(self, contents: dict[str, Any]) -> None:
         """Take over :meth:`get_contents` of a buffer with the same spaces and ``n_envs``: the newest that fit."""
         contents = resized(contents, self.buffer_size)
-        if (stacking := Stacking(*contents["stacking"]) if "stacking" in contents else None) != self.stacking:
+        stacking = Stacking(*contents["stacking"]) if "stacking" in contents else None
+        if stacking != self.stacking:
             self.stacking = stacking
             self._allocate()
         if stacking:
             self.codec.set_frames(contents["frames"])
         filled = len(contents["rewards"])
-        self.pos, self.full = contents["pos"], filled == self.buffer_size
-        self.observations[:filled], self.actions[:filled] = contents["observations"], contents["actions"]
-        self.rewards[:filled], self._endings[:filled] = contents["rewards"], contents["endings"]
+        self.pos = contents["pos"]
+        self.full = filled == self.buffer_size
+        copy_rows(contents["observations"], self.observations)
+        copy_rows(contents["actions"], self.actions)
+        copy_rows(contents["rewards"], self.rewards)
+        copy_rows(contents["endings"], self._endings)
+        self._reward_extremes[:, :filled] = self.rewards[:filled].min(axis=1), self.rewards[:filled].max(axis=1)
         self._newest_next = contents["newest_next"].copy()
-        self._spares = np.concatenate([self._spares[:1], contents["spares"]])
-        self._free_spares = self._free_spares[:0]
-        self._spare_of[:filled] = 0
-        self._spare_of[:filled][contents["has_spare"]] = np.arange(1, len(self._spares))
+
+        n_finals = len(contents["spares"])
+        self._final_observations = np.zeros((1 + n_finals, self.codec.nbytes), np.uint8)
+        copy_rows(contents["spares"], self._final_observations[1:])
+        self._free_slots = self._free_slots[:0]
+        self._final_slots[:filled] = 0
+        self._final_slots[:filled][contents["has_spare"]] = np.arange(1, 1 + n_finals)
+
         self._rng.bit_generator.state = contents["rng"]
         if "masks" in contents:
             self._forbidden = np.zeros((self.buffer_size, *contents["masks"].shape[1:]), np.uint8)
-            self._forbidden[:filled] = contents["masks"]
+            copy_rows(contents["masks"], self._forbidden)
 
     def __getstate__(self) -> dict[str, Any]:
-        rebuilt = {"observations", "actions", "rewards", "codec", "tree", "device", "_rng", "_action_dtype"}
-        rebuilt |= {"_endings", "_newest_next", "_spare_of", "_spares", "_free_spares", "_forbidden"}
         return {
             "format_version": FORMAT_VERSION,
-            "attributes": {name: value for name, value in vars(self).items() if name not in rebuilt},
+            "attributes": {name: value for name, value in vars(self).items() if name not in _REBUILT},
             "device": str(self.device),
             "contents": self.get_contents(),
         }

@@ -4,17 +4,15 @@ Sharing each small operation among threads gains little, and those threads wait 
 collapses beside a busy program. Two Python threads sleep instead, and torch and numba release the GIL.
 """
 
-import multiprocessing
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing.connection import Connection
-from typing import TypeVar
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
 
 import torch as th
 
+from sb3_rainbow.common.trees import split_rows
 from snake_gym.threads import serial
 
 First = TypeVar("First")
@@ -47,7 +45,8 @@ def two_sides(large_operations: bool) -> Iterator[None]:
         if threads > 1:
             cleanup.callback(th.set_num_threads, threads)
             th.set_num_threads(share)
-            _local.helper = cleanup.enter_context(ThreadPoolExecutor(1, "sb3_rainbow", th.set_num_threads, (share,)))
+            helper = ThreadPoolExecutor(max_workers=1, initializer=th.set_num_threads, initargs=(share,))
+            _local.helper = cleanup.enter_context(helper)
         yield
 
 
@@ -63,32 +62,7 @@ def side_by_side(first: Callable[[], First], second: Callable[[], Second]) -> tu
         raise
 
 
-def in_two_processes(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
-    """As :func:`side_by_side`, for long jobs that are mostly Python. What ``second`` changes may be lost.
-
-    It forks, as torch's DataLoader does, and so only on Linux.
-    """
-    helper, _local.helper = _local.helper, None  # A child has no threads, and the two jobs fill the cores.
-    try:
-        if helper is None or sys.platform != "linux" or multiprocessing.current_process().daemon:
-            return first(), second()
-        receiver, sender = multiprocessing.Pipe(duplex=False)
-        child = multiprocessing.get_context("fork").Process(target=_send_result, args=(second, sender), daemon=True)
-        child.start()
-        sender.close()
-        try:
-            result = first()
-            with suppress(EOFError):
-                return result, receiver.recv()
-            return result, second()  # It failed there. Here it raises its error, or succeeds.
-        finally:
-            child.kill()
-            child.join()
-    finally:
-        _local.helper = helper
-
-
-def _send_result(job: Callable[[], object], sender: Connection) -> None:
-    th.set_num_threads(1)
-    with suppress(BaseException):
-        sender.send(job())
+def in_two_halves(function: Callable[..., th.Tensor], *arguments: Any) -> th.Tensor:
+    """``function(*arguments)``, for a function that treats each row of its arguments by itself."""
+    first, second = split_rows(arguments, 2)
+    return th.cat(side_by_side(lambda: function(*first), lambda: function(*second)))

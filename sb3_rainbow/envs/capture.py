@@ -8,9 +8,9 @@ from gymnasium.utils import EzPickle
 from gymnasium.vector import SyncVectorEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_rainbow.common import old_names
 from sb3_rainbow.envs.adapter import GymnasiumVecEnv
 from sb3_rainbow.envs.layers import sb3_layers
+from sb3_rainbow.saving import old_names
 
 # What SB3's wrappers and the adapter carry from step to step.
 _CARRIED = (

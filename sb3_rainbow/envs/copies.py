@@ -14,7 +14,7 @@ from gymnasium.wrappers import vector
 from stable_baselines3.common.monitor import Monitor
 
 from sb3_rainbow.common.files import BYTECODE
-from sb3_rainbow.common.old_names import Unpickler
+from sb3_rainbow.saving.old_names import Unpickler
 
 _MONITORS = (Monitor, single.RecordEpisodeStatistics, vector.RecordEpisodeStatistics)
 # These check, show or record games, or put rewards in units of their own.

@@ -14,9 +14,9 @@ from stable_baselines3.common import vec_env
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_rainbow.common import old_names
 from sb3_rainbow.envs import normalising
 from sb3_rainbow.envs.making import Wrap, as_vec_env, has_exact_vector_env, make_single_env, make_vector_env
+from sb3_rainbow.saving import old_names
 
 _MAX_SAVED_BYTES = 500_000
 _PLAIN_FIELDS = ("id", "sb3_wrappers", "statistics", "problem")

@@ -13,7 +13,6 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from tqdm.auto import tqdm
 
 from sb3_rainbow.common import checks, generators
-from sb3_rainbow.common.threads import in_two_processes
 from sb3_rainbow.envs import Task
 from sb3_rainbow.envs.masks import MaskReader
 from sb3_rainbow.evaluation.arena import arena, can_be_forked, is_solver
@@ -51,7 +50,7 @@ def evaluate(
         if is_solver(model):
             return Evaluation(seed, *[off()] * 2)
         if n_games >= _MIN_GAMES_TO_FORK and can_be_forked(model, games):
-            return Evaluation(seed, *in_two_processes(off, on))
+            return Evaluation(seed, *(off(), on()))
         return Evaluation(seed, off(), on())
 
 

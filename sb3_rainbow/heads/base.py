@@ -26,14 +26,16 @@ class Evidence(NamedTuple):
     rewards: th.Tensor  # (batch, 1), summed over up to n_steps steps.
     discounts: th.Tensor  # (batch, 1), 0 past a terminal state.
     n_steps: int
-    stored_rewards: Callable[[], np.ndarray]  # Gives (vector steps, envs).
+    reward_extremes: Callable[
+        [], np.ndarray
+    ]  # Gives the lowest and the highest reward of each stored step: (2, steps).
 
 
 class Head(nn.Module, ABC):
     """A subclass sets ``outputs_per_action``, and writes :meth:`distribution` and :meth:`loss`.
 
-    Its constructor gets ``n_atoms``, ``v_min`` and ``v_max`` if it names them, and ``head_kwargs``. Its parameters are
-    trained and its buffers saved. :meth:`distribution`, :meth:`mean` and :meth:`encode` may run beside a gradient step.
+    Its constructor gets ``n_atoms``, ``v_min`` and ``v_max`` if it names them. Its parameters are trained and its
+    buffers saved. :meth:`distribution`, :meth:`mean` and :meth:`encode` may run on another thread, beside an update.
     """
 
     outputs_per_action: int
@@ -43,7 +45,7 @@ class Head(nn.Module, ABC):
         """What outputs of shape (..., outputs_per_action) stand for."""
 
     def encode(self, returns: Returns) -> Any:
-        """The targets that :meth:`loss` gets, with a row for each transition. Work done here is shared and overlapped.
+        """The targets that :meth:`loss` gets, with a row for each transition. It runs without gradients.
 
         :param returns: they may have any number of points
         """
@@ -66,7 +68,7 @@ class Head(nn.Module, ABC):
         return th.zeros(self.outputs_per_action)
 
     def adapt(self, evidence: Evidence, output_layers: Sequence[nn.Module]) -> bool:
-        """Called every 25 updates. Returns whether it has rewritten the networks' output layers."""
+        """Called now and then between updates. Returns whether it has rewritten the networks' output layers."""
         return False
 
     def set_range(self, v_min: float | None, v_max: float | None, output_layers: Sequence[nn.Module]) -> bool:

@@ -21,7 +21,8 @@ class HLGaussHead(SupportHead):
         self.sigma = checks.positive_number("sigma", sigma)
 
     def histogram(self, targets: Returns) -> th.Tensor:
-        support, gap = self.support, self.support[1] - self.support[0]
+        support = self.support
+        gap = support[1] - support[0]
         means = targets.mean().clamp(support[0], support[-1])[:, None]
         # The bell narrows near an end, where cutting it off would shift its mean. A fitted end is a return that occurs.
         room = th.minimum(means - support[0], support[-1] - means) + gap / 2

@@ -18,7 +18,8 @@ class QuantileHead(Head):
 
     def __init__(self, n_atoms: int = 51, kappa: float = 1.0) -> None:
         super().__init__()
-        self.outputs_per_action, self.kappa = n_atoms, checks.number("kappa", kappa, 0)
+        self.outputs_per_action = n_atoms
+        self.kappa = checks.number("kappa", kappa, 0)
         self.register_buffer("levels", (th.arange(n_atoms) + 0.5) / n_atoms, persistent=False)
 
     def distribution(self, outputs: th.Tensor) -> Returns:
@@ -28,8 +29,9 @@ class QuantileHead(Head):
         return outputs.mean(dim=-1)
 
     def loss(self, outputs: th.Tensor, targets: Returns) -> th.Tensor:
+        # Both are (batch, quantiles, target points).
         estimates, values = th.broadcast_tensors(outputs[:, :, None], targets.values[:, None, :])
-        with th.no_grad():  # (batch, quantiles, target points)
-            weights = (self.levels[:, None] - (values < estimates).float()).abs_().mul_(targets.probabilities[:, None])
+        is_too_high = (values < estimates).float()
+        weights = (self.levels[:, None] - is_too_high).abs_().mul_(targets.probabilities[:, None])
         errors = th.nn.functional.smooth_l1_loss(estimates, values, reduction="none", beta=self.kappa)
         return th.linalg.vecdot(errors.flatten(1), weights.flatten(1))

@@ -7,13 +7,14 @@ import numpy as np
 import torch as th
 from torch import nn
 
+from sb3_rainbow.common.devices import to_numpy
 from sb3_rainbow.heads.base import Evidence, Head, Returns
 
 _CLIPPED_MASS_ALLOWED = 0.005
 _GROWTH = 0.4  # An end that clips moves out by this share of the support's width.
-_OUTLYING = 8  # A reward this many times the others' range is an outlier, until it has come in this many steps:
-_CONFIRMATIONS = 3
-_PATIENCE = 20  # Checks in a row that must find the support _OUTLYING times too wide, before it shrinks.
+_GLITCH = 1000  # A reward over this many times the others' range counts only once it has come in a second step.
+_TOO_WIDE = 8  # A support this many times as wide as the returns shrinks,
+_PATIENCE = 20  # once this many checks in a row have found it so.
 
 
 class SupportHead(Head):
@@ -23,7 +24,8 @@ class SupportHead(Head):
 
     def __init__(self, n_atoms: int = 51, v_min: float | None = None, v_max: float | None = None) -> None:
         super().__init__()
-        self.outputs_per_action, self.stated = n_atoms, (v_min, v_max)
+        self.outputs_per_action = n_atoms
+        self.stated = v_min, v_max
         self.register_buffer("support", th.linspace(*obeying(-1.0, 1.0, *self.stated), n_atoms))
         self.is_fitted = False
         self.reach = [0.0, 0.0]  # How far below and above 0 the rewards so far could add up to.
@@ -52,34 +54,46 @@ class SupportHead(Head):
     def initial_bias(self) -> th.Tensor:
         """Expect returns near 0, not the middle of the support."""
         low, high = self._ends()
-        return -12 * (self.support - min(max(0, low), high)).abs() / (high - low)
+        nearest_to_zero = min(max(0, low), high)
+        return -12 * (self.support - nearest_to_zero).abs() / (high - low)
 
     def adapt(self, evidence: Evidence, output_layers: Sequence[nn.Module]) -> bool:
-        (low, high), (least, most) = self._ends(), trusted_range(evidence.stored_rewards())
+        least_reward, most_reward = trusted_range(evidence.reward_extremes())
         if not self.is_fitted:
-            self.is_fitted = least < most
-            return self.is_fitted and self._move(least, most, output_layers)
+            self.is_fitted = least_reward < most_reward
+            return self.is_fitted and self._move(least_reward, most_reward, output_layers)
 
-        returns = (*evidence.targets, evidence.rewards[:, 0], evidence.discounts[:, 0])
-        values, masses, rewards, discounts = (each.cpu().numpy().astype(float) for each in returns)
-        trusted = np.abs(rewards) <= max(-least, most) * evidence.n_steps * 1.001
+        low, high = self._ends()
+        width = high - low
+        values, masses = to_numpy(evidence.targets)
+        mass_below = (masses * (values < low - 1e-4 * width)).sum(axis=1)
+        mass_above = (masses * (values > high + 1e-4 * width)).sum(axis=1)
+        self._clipped.append([mass_below.mean(), mass_above.mean()])
+
+        rewards = to_numpy(evidence.rewards)[:, 0].astype(float)
+        discounts = to_numpy(evidence.discounts)[:, 0].astype(float)
+        trusted = np.abs(rewards) <= max(-least_reward, most_reward) * evidence.n_steps * 1.001
         if not trusted.any():
             return False
-        values, masses, means = values[trusted], masses[trusted], (values * masses).sum(axis=1)[trusted]
-        forever = (rewards / np.maximum(1 - discounts, 1e-9))[trusted]
-        self.reach = np.maximum(self.reach, [-forever.min(), forever.max()]).astype(np.float32).tolist()
-        width = high - low
-        outside = values < low - 1e-4 * width, values > high + 1e-4 * width
-        clipped = [float((masses * side).sum(axis=1).mean()) for side in outside]
-        self._clipped.append(clipped)
+        means = (values * masses).sum(axis=1, dtype=float)[trusted]
+        if_repeated_forever = (rewards / np.maximum(1 - discounts, 1e-9))[trusted]
+        reach = np.maximum(self.reach, [-if_repeated_forever.min(), if_repeated_forever.max()])
+        self.reach = reach.astype(np.float32).tolist()  # As it is saved, so that a resume is exact.
 
-        used = min(least, means.min()), max(most, means.max())
-        self.slack = self.slack + 1 if 0 < _OUTLYING * (used[1] - used[0]) < width else 0
+        lowest_used = min(least_reward, means.min())
+        highest_used = max(most_reward, means.max())
+        is_too_wide = 0 < _TOO_WIDE * (highest_used - lowest_used) < width
+        self.slack = self.slack + 1 if is_too_wide else 0
         if self.slack >= _PATIENCE:  # Whatever stretched it has gone from replay.
-            self.slack, self.reach = 0, [0.0, 0.0]
-            return self._move(max(low, 2 * used[0]), min(high, 2 * used[1]), output_layers)
-        low = -max(_wider_end(-low, width, clipped[0], -means.min(), self.reach[0]), -least if least else -np.inf)
-        high = max(_wider_end(high, width, clipped[1], means.max(), self.reach[1]), most if most else -np.inf)
+            self.slack = 0
+            self.reach = [0.0, 0.0]
+            return self._move(max(low, 2 * lowest_used), min(high, 2 * highest_used), output_layers)
+
+        low = -_wider_end(-low, width, mass_below[trusted].mean(), -means.min(), self.reach[0])
+        high = _wider_end(high, width, mass_above[trusted].mean(), means.max(), self.reach[1])
+        # A reward in replay is taken in even if no sample has held it yet.
+        low = min(low, least_reward) if least_reward else low
+        high = max(high, most_reward) if most_reward else high
         return self._move(low, high, output_layers)
 
     def set_range(self, v_min: float | None, v_max: float | None, output_layers: Sequence[nn.Module]) -> bool:
@@ -118,24 +132,33 @@ class SupportHead(Head):
 
 def obeying(low: float, high: float, v_min: float | None, v_max: float | None) -> tuple[float, float]:
     """The ends ``low`` and ``high``, except where others are stated."""
-    if v_min is None:
-        return low if v_max is None or v_max > low else v_max - (high - low), high if v_max is None else v_max
-    if v_max is None:
-        return v_min, high if high > v_min else v_min + (high - low)
-    return v_min, v_max
+    width = high - low
+    if v_min is not None and v_max is not None:
+        return v_min, v_max
+    if v_min is not None:
+        return v_min, (high if high > v_min else v_min + width)
+    if v_max is not None:
+        return (low if low < v_max else v_max - width), v_max
+    return low, high
 
 
-def trusted_range(rewards: np.ndarray) -> tuple[float, float]:
-    """The range of 0 and these rewards of shape (vector steps, envs), without outliers that have not come again."""
-    sides = [-rewards.min(axis=1), rewards.max(axis=1)]  # By step, as one fault can strike many envs at once.
-    confirmed = []
-    for side in map(np.copy, sides):
-        for _ in range(min(_CONFIRMATIONS, len(side)) - 1):
-            side[side.argmax()] = 0
-        confirmed.append(side.max(initial=0))
-    limit = _OUTLYING * sum(confirmed) or np.inf
-    below, above = (float(side.max(initial=0, where=side <= limit)) for side in sides)
-    return -below, above
+def trusted_range(reward_extremes: np.ndarray) -> tuple[float, float]:
+    """The range of 0 and the rewards, less a lone one so far out that it would leave the others no atoms.
+
+    :param reward_extremes: each step's lowest and highest reward. By step, as one fault can strike many envs at once.
+    """
+    lowest, highest = reward_extremes
+    below, second_below = _two_largest(-lowest)
+    above, second_above = _two_largest(highest)
+    limit = _GLITCH * (second_below + second_above) or np.inf
+    return -(below if below <= limit else second_below), (above if above <= limit else second_above)
+
+
+def _two_largest(values: np.ndarray) -> tuple[float, float]:
+    """Neither is below 0."""
+    place = values.argmax()
+    second = max(values[:place].max(initial=0), values[place + 1 :].max(initial=0))
+    return max(0.0, float(values[place])), float(second)
 
 
 def _wider_end(end: float, width: float, clipped: float, furthest_mean: float, furthest_return: float) -> float:
@@ -152,7 +175,8 @@ def _wider_end(end: float, width: float, clipped: float, furthest_mean: float, f
 
 def neighbours(returns: th.Tensor, support: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
     """For each return, clamped to the support: the atom below it, and the share due to the next one."""
-    last, low = len(support) - 1, support[0]
+    last = len(support) - 1
+    low = support[0]
     position = (returns - low).mul_(last / (support[-1] - low)).clamp_(0, last)
     # Capped, so that a return on the top atom gives that atom a share of 1, and NaN indexes nothing outside.
     below = position.int().clamp_(0, last - 1)

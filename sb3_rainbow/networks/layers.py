@@ -1,34 +1,25 @@
-"""Linear layers, plain and noisy (Fortunato et al. 2018)."""
+"""The noisy linear layer (Fortunato et al. 2018)."""
 
 import math
 
 import torch as th
 from torch import nn
-
-from sb3_rainbow.networks.noise import Noise
-from sb3_rainbow.networks.products import linear
+from torch.nn import functional as F
 
 
-class Linear(nn.Linear):
-    """A plain layer that can stand wherever a noisy one can."""
+class NoisyLinear(nn.Linear):
+    """A linear layer whose weights are ``weight + weight_sigma * outer(noise out, noise in)`` (equations 9 to 11).
 
-    def weights(self, noise: Noise | None) -> tuple[th.Tensor, th.Tensor]:
-        """The weight and bias for a whole batch, or a stack of them if the noise has several groups."""
-        return self.weight, self.bias
-
-    def forward(self, input: th.Tensor, noise: Noise | None = None) -> th.Tensor:
-        return linear(input, *self.weights(noise))
-
-
-class NoisyLinear(Linear):
-    """Its weights are ``weight + weight_sigma * outer(noise out, noise in)``, or the means if given no noise.
+    The caller passes the noise in. ``module.training`` could not switch it on, since SB3 acts in evaluation mode.
 
     :param sigma: the initial sigma, before division by the square root of ``in_features``
     """
 
     def __init__(self, in_features: int, out_features: int, sigma: float = 0.5) -> None:
         nn.Module.__init__(self)
-        self.in_features, self.out_features, self.initial_sigma = in_features, out_features, sigma
+        self.in_features = in_features
+        self.out_features = out_features
+        self.initial_sigma = sigma
         self.weight = nn.Parameter(th.empty(out_features, in_features))
         self.weight_sigma = nn.Parameter(th.empty(out_features, in_features))
         self.bias = nn.Parameter(th.empty(out_features))
@@ -41,25 +32,22 @@ class NoisyLinear(Linear):
             nn.init.uniform_(mean, -bound, bound)
             nn.init.constant_(sigma, self.initial_sigma * bound)
 
-    def _factors(self, noise: Noise, rows: int, device: th.device) -> tuple[th.Tensor, ...]:
-        sizes = self.in_features, self.out_features
-        return noise.draw(rows, sum(sizes), device).split_with_sizes(sizes, 1)
+    def forward(
+        self, input: th.Tensor, noise_in: th.Tensor | None = None, noise_out: th.Tensor | None = None
+    ) -> th.Tensor:
+        """With no noise, the layer uses its mean weights. Otherwise the rows are shared out among the draws, in order.
 
-    def weights(self, noise: Noise | None) -> tuple[th.Tensor, th.Tensor]:
-        weight = self.weight
-        if noise is None:
-            return weight, self.bias
-        noise_in, noise_out = self._factors(noise, noise.groups or 1, weight.device)
-        if noise.groups == 1:
-            spread, noise_out = noise_out.T * noise_in, noise_out[0]
-        else:
-            spread = noise_out[:, :, None] * noise_in[:, None]
-        return th.addcmul(weight, self.weight_sigma, spread), th.addcmul(self.bias, self.bias_sigma, noise_out)
-
-    def forward(self, input: th.Tensor, noise: Noise | None = None) -> th.Tensor:
-        if noise is None or noise.groups:
-            return linear(input, *self.weights(noise))
-        # The noise factorises, so each row can have its own without its own weight matrix.
-        noise_in, noise_out = self._factors(noise, input.shape[0], input.device)
-        spread = linear(input * noise_in, self.weight_sigma, self.bias_sigma)
-        return linear(input, self.weight, self.bias).addcmul_(spread, noise_out)
+        :param input: (rows, in_features)
+        :param noise_in: (draws, in_features)
+        :param noise_out: (draws, out_features)
+        """
+        if noise_in is None or noise_out is None:
+            return F.linear(input, self.weight, self.bias)
+        if len(noise_in) == len(input):
+            # The noise factorises, so each row can have a draw of its own without a weight matrix of its own.
+            spread = F.linear(input * noise_in, self.weight_sigma, self.bias_sigma)
+            return F.linear(input, self.weight, self.bias).addcmul_(spread, noise_out)
+        weights = th.addcmul(self.weight, self.weight_sigma, noise_out.unsqueeze(2) * noise_in.unsqueeze(1))
+        biases = th.addcmul(self.bias, self.bias_sigma, noise_out.unsqueeze(1))
+        rows_by_draw = input.view(len(weights), -1, self.in_features)
+        return th.baddbmm(biases, rows_by_draw, weights.mT).flatten(0, 1)

@@ -1,33 +1,25 @@
 """The Q-network, with its dueling streams (Wang et al. 2016)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import torch as th
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from torch import nn
 
-from sb3_rainbow.networks.layers import Linear, NoisyLinear
-from sb3_rainbow.networks.noise import Noise
-from sb3_rainbow.networks.products import linear
+from sb3_rainbow.networks.layers import NoisyLinear
 
 _MODELESS = {nn.ModuleList, nn.Sequential, nn.Flatten, nn.Linear, nn.Conv2d, nn.LayerNorm, nn.ReLU, NatureCNN}
-
-
-def _is_few(rows: th.Tensor) -> bool:
-    return not (th.compiler.is_compiling() or th.jit.is_tracing()) and len(rows) < 32  # A record serves any number.
 
 
 class QNetwork(nn.Module):
     """The body (a features extractor), hidden layers, then ``outputs_per_action`` numbers for each action.
 
-    :param noisy_sigma: None for plain layers. Otherwise the last hidden layer and the output are noisy,
-        as in Rainbow.
+    :param net_arch: the hidden layers' widths
     :param layer_norm: normalise the first hidden layer, which keeps inputs of any scale workable
+    :param noisy_sigma: None for plain layers. Otherwise the last hidden layer and the output are noisy, as in Rainbow.
     :param separate_streams: the value and the advantages each get a last hidden layer of their own
     """
-
-    mixture: th.Tensor
 
     def __init__(
         self,
@@ -43,35 +35,61 @@ class QNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.features_extractor = features_extractor
-        self.dueling, self.separate_streams = dueling, separate_streams and dueling
-        self.n_actions, self.outputs_per_action = n_actions, outputs_per_action
+        self.dueling = dueling
+        self.separate_streams = separate_streams and dueling
+        self.n_actions = n_actions
+        self.outputs_per_action = outputs_per_action
+
+        def last_layer(inputs: int, outputs: int) -> nn.Linear:
+            return nn.Linear(inputs, outputs) if noisy_sigma is None else NoisyLinear(inputs, outputs, noisy_sigma)
+
         self.layers = nn.ModuleList()
-        sizes = [features_extractor.features_dim, *net_arch, (n_actions + dueling) * outputs_per_action]
-        for depth in range(len(net_arch) + 1):
-            side_by_side = 2 if self.separate_streams and depth == len(net_arch) - 1 else 1
-            shape = sizes[depth], side_by_side * sizes[depth + 1]
-            if noisy_sigma is not None and depth >= len(net_arch) - 1:
-                self.layers.append(NoisyLinear(*shape, sigma=noisy_sigma))
-            else:
-                self.layers.append(Linear(*shape))
-            if depth < len(net_arch):
-                if layer_norm and depth == 0:
-                    self.layers.append(nn.LayerNorm(shape[1]))
-                self.layers.append(nn.ReLU(inplace=True) if activation_fn is nn.ReLU else activation_fn())
-        mixture = th.cat([th.ones(n_actions, 1), th.eye(n_actions) - 1 / n_actions], dim=1)
-        self.register_buffer("mixture", mixture, persistent=False)
+        inputs = features_extractor.features_dim
+        for depth, width in enumerate(net_arch):
+            is_last = depth == len(net_arch) - 1
+            units = 2 * width if is_last and self.separate_streams else width
+            self.layers.append(last_layer(inputs, units) if is_last else nn.Linear(inputs, units))
+            if layer_norm and depth == 0:
+                self.layers.append(nn.LayerNorm(units))
+            self.layers.append(activation_fn())
+            inputs = width
+        self._n_streams = n_actions + 1 if dueling else n_actions
+        self.layers.append(last_layer(inputs, self._n_streams * outputs_per_action))
+
+        noisy_layers = [layer for layer in self.layers if isinstance(layer, NoisyLinear)]
+        self._noise_sizes = [size for layer in noisy_layers for size in (layer.in_features, layer.out_features)]
+        self.noise_size = sum(self._noise_sizes)
 
     @property
     def output_layer(self) -> Any:
         return self.layers[-1]
 
-    @th.no_grad()
-    def follow(self, other: "QNetwork", share: float) -> None:
-        """Move this share of the way to the other's weights, and take its running statistics whole."""
-        for own, theirs in zip(self.parameters(), other.parameters(), strict=True):
-            own.copy_(theirs) if share == 1 else own.lerp_(theirs, share)
-        for own_buffer, their_buffer in zip(self.buffers(), other.buffers(), strict=True):
-            own_buffer.copy_(their_buffer)
+    def forward(self, inputs: Any, noise: th.Tensor | None = None) -> th.Tensor:
+        """Shape (rows, actions, outputs_per_action).
+
+        :param noise: (draws, noise_size): each noisy layer's input noise and output noise in turn. The rows are shared
+            out among the draws, in order. With None, noisy layers use their mean weights.
+        """
+        factors = iter(() if noise is None else noise.split_with_sizes(self._noise_sizes, dim=1))
+        *hidden_layers, output_layer = self.layers
+        hidden = self.features_extractor(inputs)
+        for layer in hidden_layers:
+            hidden = layer(hidden, *_noise_for(layer, factors))
+        streams = self._streams(hidden, output_layer, _noise_for(output_layer, factors))
+        if not self.dueling:
+            return streams
+        value, advantages = streams.split_with_sizes([1, self.n_actions], dim=1)
+        return advantages + (value - advantages.mean(dim=1, keepdim=True))  # Wang et al., equation 9.
+
+    def _streams(self, hidden: th.Tensor, layer: nn.Module, noise: tuple[Any, ...]) -> th.Tensor:
+        """Shape (rows, streams, outputs_per_action). With dueling, the value's stream comes before the actions'."""
+        shape = -1, self._n_streams, self.outputs_per_action
+        if not self.separate_streams:
+            return layer(hidden, *noise).view(shape)
+        value_units, advantage_units = hidden.chunk(2, dim=1)
+        value = layer(value_units, *noise).view(shape)[:, :1]
+        advantages = layer(advantage_units, *noise).view(shape)[:, 1:]
+        return th.cat([value, advantages], dim=1)
 
     def ignores_mode(self) -> bool:
         """Whether it holds only layers that are known to act the same in training and evaluation."""
@@ -82,30 +100,12 @@ class QNetwork(nn.Module):
         """Frozen layers stay in evaluation mode, or their running statistics would go on changing."""
         super().train(mode)
         for module in self.features_extractor.modules():
-            if {parameter.requires_grad for parameter in module.parameters()} == {False}:
+            is_frozen = {parameter.requires_grad for parameter in module.parameters()} == {False}
+            if is_frozen:
                 module.eval()
         return self
 
-    def forward(self, inputs: Any, noise: Noise | None = None) -> th.Tensor:
-        """Shape (batch, actions, outputs_per_action). With no ``noise``, noisy layers use their means."""
-        hidden = self.features_extractor(inputs)
-        *layers, last = self.layers
-        for layer in layers:
-            hidden = layer(hidden, noise) if isinstance(layer, Linear) else layer(hidden)
-        shape = -1, self.n_actions, self.outputs_per_action
-        if not self.dueling:
-            return last(hidden, noise).view(shape)
-        if self.separate_streams:
-            value, advantages = (last(half.contiguous(), noise) for half in hidden.chunk(2, dim=1))
-            streams = th.cat([value[:, : self.outputs_per_action], advantages[:, self.outputs_per_action :]], dim=1)
-            return self.combine_streams(streams).view(shape)
-        if (noise is not None and noise.groups is None) or _is_few(hidden):
-            return self.combine_streams(last(hidden, noise)).view(shape)
-        # The streams combine linearly, so rows that share their weights combine those, once.
-        weight, bias = self.output_layer.weights(noise)
-        weight = self.combine_streams(weight.flatten(-2)).unflatten(-1, (-1, hidden.shape[1]))
-        return linear(hidden, weight, self.combine_streams(bias)).view(shape)
 
-    def combine_streams(self, streams: th.Tensor) -> th.Tensor:
-        """V + A - mean(A). The last dimension holds the stream of the value V, and then those of the advantages A."""
-        return (self.mixture @ streams.unflatten(-1, (self.n_actions + 1, -1))).flatten(-2)
+def _noise_for(layer: nn.Module, factors: Iterator[th.Tensor]) -> tuple[Any, ...]:
+    """The arguments that a layer takes beside its input."""
+    return (next(factors, None), next(factors, None)) if isinstance(layer, NoisyLinear) else ()

@@ -1,5 +1,6 @@
 """How an agent that is learning picks its actions."""
 
+import functools
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -43,7 +44,8 @@ class EpsilonGreedy(Exploration):
     """Each game flips its own coin."""
 
     def __call__(self, values: np.ndarray, epsilon: float) -> np.ndarray:
-        actions, explores = values.argmax(axis=1), np.random.random(len(values)) < epsilon
+        actions = values.argmax(axis=1)
+        explores = np.random.random(len(values)) < epsilon
         if explores.any():
             actions[explores] = uniform_actions(values[explores] > -np.inf)
         return actions
@@ -63,12 +65,25 @@ class Softmax(Exploration):
         self.spread = checks.number("spread", spread, 1)
 
     def __call__(self, values: np.ndarray, epsilon: float) -> np.ndarray:
-        # Steps of the golden ratio leave any run of games evenly spread, and the first at the middle.
-        places = (0.5 + np.arange(len(values)) * (5**0.5 - 1) / 2) % 1
-        return self.in_play(values / self.spread ** (2 * places[:, None] - 1), epsilon)
+        return _sample_softmax(values, _spread_temperatures(self.temperature, self.spread, len(values)))
 
     def in_play(self, values: np.ndarray, epsilon: float) -> np.ndarray:
-        return (values + self.temperature * np.random.gumbel(size=values.shape)).argmax(axis=1)
+        return _sample_softmax(values, self.temperature)
+
+
+@functools.lru_cache(maxsize=8)
+def _spread_temperatures(temperature: float, spread: float, games: int) -> np.ndarray:
+    # Steps of the golden ratio leave any run of games evenly spread, and the first at the middle.
+    places = (0.5 + np.arange(games) * (5**0.5 - 1) / 2) % 1
+    return (temperature * spread ** (2 * places - 1)).astype(np.float32)
+
+
+def _sample_softmax(values: np.ndarray, temperatures: np.ndarray | float) -> np.ndarray:
+    by_action = np.ascontiguousarray(values.T)  # numpy is far faster along the long axis.
+    odds = np.exp((by_action - by_action.max(axis=0)) / temperatures)
+    running_total = odds.cumsum(axis=0)
+    drawn = np.random.random(len(values)) * running_total[-1]
+    return (running_total <= drawn).sum(axis=0)
 
 
 EXPLORATIONS: dict[str, type[Exploration]] = {"greedy": Greedy, "epsilon_greedy": EpsilonGreedy, "softmax": Softmax}

@@ -7,7 +7,8 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_rainbow.networks.extractors import AnySizeCNN, DictExtractor, is_large_image, is_small_board
-from sb3_rainbow.policies.base import RainbowPolicy, default_buffer_size, pacing
+from sb3_rainbow.policies.base import RainbowPolicy
+from sb3_rainbow.policies.defaults import default_buffer_size, pacing
 
 _SHALLOW_NET_ARCH = (128,)
 
@@ -32,9 +33,11 @@ class CnnPolicy(RainbowPolicy):
     ) -> None:
         if (kwargs.get("features_extractor_class") or self.default_extractor) is AnySizeCNN:
             given = kwargs.get("features_extractor_kwargs") or {}
-            settings = {"shallow": is_small_board(observation_space) and not given.get("features_dim")} | given
+            suits_shallow = is_small_board(observation_space) and not given.get("features_dim")
+            settings = {"shallow": suits_shallow} | given
             kwargs["features_extractor_kwargs"] = settings
-            net_arch = _SHALLOW_NET_ARCH if net_arch is None and settings["shallow"] else net_arch
+            if net_arch is None and settings["shallow"]:
+                net_arch = _SHALLOW_NET_ARCH
         super().__init__(observation_space, action_space, lr_schedule, net_arch, *args, **kwargs)
 
     @classmethod
@@ -51,13 +54,6 @@ class CnnPolicy(RainbowPolicy):
             "batch_size": defaults["batch_size"] // 4,
             "target_update_gradient_steps": 2000,
         }
-
-    @classmethod
-    def current_arguments(cls, arguments: dict[str, Any], version: int) -> dict[str, Any]:
-        if version > 2 or (arguments.get("features_extractor_class") or cls.default_extractor) is not AnySizeCNN:
-            return arguments
-        as_it_was = {"shallow": False} | ({"channels": "first", "scale": 1.0} if version == 1 else {})
-        return arguments | {"features_extractor_kwargs": as_it_was | (arguments.get("features_extractor_kwargs") or {})}
 
 
 class MultiInputPolicy(RainbowPolicy):

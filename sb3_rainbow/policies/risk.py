@@ -34,8 +34,9 @@ class CVaR(Risk):
 
     def __call__(self, returns: Returns) -> th.Tensor:
         values, order = returns.values.sort(dim=-1)
-        running = returns.probabilities.gather(-1, order).cumsum(dim=-1).clamp(max=self.share)
-        return th.linalg.vecdot(values, running.diff(dim=-1, prepend=th.zeros_like(running[..., :1]))) / self.share
+        mass_so_far = returns.probabilities.gather(-1, order).cumsum(dim=-1).clamp(max=self.share)
+        masses = mass_so_far.diff(dim=-1, prepend=th.zeros_like(mass_so_far[..., :1]))
+        return th.linalg.vecdot(values, masses) / self.share
 
 
 class Entropic(Risk):
@@ -50,7 +51,8 @@ class Entropic(Risk):
         self.scale = checks.positive_number("scale", scale)
 
     def __call__(self, returns: Returns) -> th.Tensor:
-        return -self.scale * th.add(returns.probabilities.log(), returns.values, alpha=-1 / self.scale).logsumexp(-1)
+        exponents = returns.probabilities.log() - returns.values / self.scale
+        return -self.scale * exponents.logsumexp(dim=-1)
 
 
 class CappedEntropic(Risk):
@@ -60,14 +62,16 @@ class CappedEntropic(Risk):
     """
 
     def __init__(self, scale: float = 1.5, depth: float = 9.0) -> None:
-        self.scale, self.depth = checks.positive_number("scale", scale), checks.positive_number("depth", depth)
+        self.scale = checks.positive_number("scale", scale)
+        self.depth = checks.positive_number("depth", depth)
         if self.depth > _MAX_EXPONENT * self.scale:
             raise ValueError(f"depth={depth} is over {_MAX_EXPONENT} times scale={scale}: use Entropic, with no cap.")
 
     def __call__(self, returns: Returns) -> th.Tensor:
         mean = returns.mean()
-        weights = (mean.unsqueeze(-1) - returns.values).clamp_(max=self.depth).div_(self.scale).exp_()
-        return mean - self.scale * th.linalg.vecdot(returns.probabilities, weights).log()
+        shortfalls = (mean.unsqueeze(-1) - returns.values).clamp_(max=self.depth)
+        disutilities = shortfalls.div_(self.scale).exp_()
+        return mean - self.scale * th.linalg.vecdot(returns.probabilities, disutilities).log()
 
 
 RISKS: dict[str, type[Risk]] = {

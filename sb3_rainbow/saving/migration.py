@@ -3,35 +3,55 @@
 from typing import Any
 
 from sb3_rainbow.envs import Task
-from sb3_rainbow.policies.search import Search
+from sb3_rainbow.policies.ez_greedy import EzGreedy
+from sb3_rainbow.saving.old_weights import current_arguments
 from sb3_rainbow.schedules import Ramp, RunPlan
 
-# SB3's attributes that format 1 saved, and that a model makes for itself.
-_DROPPED = (
-    *("_total_timesteps", "_num_timesteps_at_start", "action_noise", "start_time", "use_sde", "sde_sample_freq"),
-    *("_current_progress_remaining", "_stats_window_size", "optimize_memory_usage", "use_sde_at_warmup"),
-    "_support_fitted",
+# SB3's attributes that each learn() call sets, or that RainbowDQN has no use for. Only format 1 saved them.
+SB3_RUN_STATE = (
+    *("_total_timesteps", "_num_timesteps_at_start", "start_time", "_current_progress_remaining", "_stats_window_size"),
+    *("action_noise", "use_sde", "sde_sample_freq", "use_sde_at_warmup"),
+    *("_last_obs", "_last_original_obs", "_last_episode_starts"),
 )
 
 
 def current_data(data: dict[str, Any], version: int) -> dict[str, Any]:
+    data = dict(data)
     if version == 1:
         data = _from_format_1(data)
-    architecture = data["policy_class"].current_arguments(data["architecture"], version)
-    return {"search": Search(is_over=True)} | data | {"architecture": architecture}  # Format 3 began the search.
+    if version < 3:
+        data["search"] = EzGreedy(is_over=True)
+    if version < 4:
+        data |= _as_before_format_4(data)
+    data["architecture"] = current_arguments(data["policy_class"], data["architecture"], version)
+    return data
+
+
+def _as_before_format_4(data: dict[str, Any]) -> dict[str, Any]:
+    """The settings that make a model train on as it began. CUDA graphs change no result, so it gains those."""
+    settings = {"averaged_updates": 1, "cuda_graph": True}
+    beta_followed_the_run = data["beta_anneal_steps"] is None and data["planned_timesteps"] is None
+    if data["prioritized"] and beta_followed_the_run:
+        settings["beta_anneal_steps"] = data["plan"].beta_ramp.end or None
+    return settings
 
 
 def _from_format_1(data: dict[str, Any]) -> dict[str, Any]:
-    data = {name: value for name, value in data.items() if name not in _DROPPED}
-    now, run, recipe = data.pop("_lifetime_timesteps"), data.pop("_run"), data.pop("env_recipe", None)
-    initial, final, rate = data["exploration_initial_eps"], data["exploration_final_eps"], data.pop("exploration_rate")
+    dropped = (*SB3_RUN_STATE, "optimize_memory_usage", "_support_fitted")
+    data = {name: value for name, value in data.items() if name not in dropped}
+    now = data.pop("_lifetime_timesteps")
+    run = data.pop("_run")
+    initial, final = data["exploration_initial_eps"], data["exploration_final_eps"]
+    rate = data.pop("exploration_rate")
     explored = (initial - rate) / (initial - final) if initial > final else 1.0
     epsilon = Ramp(now, round(data["exploration_fraction"] * run.end), min(1.0, max(0.0, explored)))
-    architecture = data["policy_kwargs"] | data.pop("_architecture")
+    recipe = data.pop("env_recipe", None)
+    if "_reset_record" in data:
+        data["reset_record"] = data.pop("_reset_record")
     data |= {
         "plan": RunPlan(now, 0, run, epsilon, data.pop("_beta_ramp")),
         "task": (Task(recipe["id"], recipe["kwargs"]) if recipe else Task(None)).saved(),
-        "architecture": architecture,
+        "architecture": data["policy_kwargs"] | data.pop("_architecture"),
         "defaulted": data.pop("_defaulted"),
         "has_learned": data["_n_updates"] > 0,
     }

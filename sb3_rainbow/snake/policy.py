@@ -8,14 +8,13 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from torch.nn import functional as F
 
 from sb3_rainbow.buffers.codecs import is_binary
-from sb3_rainbow.common import checks
-from sb3_rainbow.networks import FlatExtractor, Noise, QNetwork
+from sb3_rainbow.common import checks, devices
+from sb3_rainbow.networks import FlatExtractor, QNetwork
 from sb3_rainbow.policies import RainbowPolicy
 from sb3_rainbow.policies.exploration import Softmax
-from sb3_rainbow.policies.inputs import Inputs
+from sb3_rainbow.policies.inputs import Inputs, one_hot
 from sb3_rainbow.policies.risk import CappedEntropic
 from sb3_rainbow.snake.torch_view import TorchView
 from sb3_rainbow.snake.view import BOARD_PLANES, HEADING_FEATURES, ViewLayout, view_on_cpu
@@ -25,9 +24,10 @@ _MAX_BLOCKS = 13
 
 
 def _is_board_shape(shape: tuple[int, ...]) -> bool:
-    return (
-        len(shape) == 3 and shape[0] in (5, BOARD_PLANES) and MIN_SIDE <= min(shape[1:]) <= max(shape[1:]) <= MAX_SIDE
-    )
+    if len(shape) != 3:
+        return False
+    planes, *sides = shape
+    return planes in (5, BOARD_PLANES) and all(MIN_SIDE <= side <= MAX_SIDE for side in sides)
 
 
 def _board_shape(space: spaces.Space) -> tuple[int, ...]:
@@ -65,7 +65,8 @@ class SnakeExtractor(BaseFeaturesExtractor):
         any_size: bool = False,
     ) -> None:
         planes, height, width = _board_shape(observation_space)
-        any_size, parity = checks.switch("any_size", any_size), checks.switch("parity", parity)
+        any_size = checks.switch("any_size", any_size)
+        parity = checks.switch("parity", parity)
         usual_radius, usual_link_radius = (3, 3) if any_size else (5, 2)
         radius = checks.whole_number("radius", usual_radius if radius is None else radius, 1)
         link_radius = checks.whole_number("link_radius", usual_link_radius if link_radius is None else link_radius, -1)
@@ -78,9 +79,15 @@ class SnakeExtractor(BaseFeaturesExtractor):
         links = link_radius if planes == BOARD_PLANES else -1
         layout = ViewLayout(height, width, radius, links, pool, blocks, parity, any_size)
         super().__init__(observation_space, layout.size + HEADING_FEATURES)
-        self.settings = {"radius": radius, "link_radius": link_radius, "pooled": pooled, "parity": parity}
-        self.settings["any_size"] = any_size
-        self.layout, self._shape = layout, (planes, height, width)
+        self.settings = {
+            "radius": radius,
+            "link_radius": link_radius,
+            "pooled": pooled,
+            "parity": parity,
+            "any_size": any_size,
+        }
+        self.layout = layout
+        self._shape = planes, height, width
         self.torch_view = TorchView(layout)
 
     def reads(self, shape: tuple[int, ...]) -> bool:
@@ -98,21 +105,24 @@ class SnakeExtractor(BaseFeaturesExtractor):
         """The view without the heading, and the heading as a direction."""
         if th.jit.is_tracing() or th.compiler.is_compiling():  # A record cannot see into numba.
             return self.torch_view(observations)
-        layout, shape = self.layout, tuple(observations.shape[1:])
+        layout = self.layout
+        shape = tuple(observations.shape[1:])
         if shape != self._shape:
             self.require_readable(shape)  # The kernel checks no bounds.
             layout = layout._replace(height=shape[1], width=shape[2])
-        return view_on_cpu(layout, observations) if observations.is_cpu else self.torch_view(observations, layout)
+        if devices.is_host(observations.device):
+            return view_on_cpu(layout, observations)
+        return self.torch_view(observations, layout)
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         view, headings = self.cut(observations)
-        return th.cat([view, F.one_hot(headings, HEADING_FEATURES).float()], dim=1)
+        return th.cat([view, one_hot(headings, HEADING_FEATURES)], dim=1)
 
 
 class SnakePolicy(RainbowPolicy):
     """Values left, straight and right from a view with the heading up. Absolute actions turn with it.
 
-    ``features_extractor_kwargs`` sets the view's parts, and ``any_size`` is on unless they mention ``pooled``. With a
+    ``features_extractor_kwargs`` sets the view's parts, and ``any_size`` is on by default. With a
     ``features_extractor_class`` of your own, those are its arguments:
     it becomes the network's body, and reads the view as a flat Box.
 
@@ -135,6 +145,7 @@ class SnakePolicy(RainbowPolicy):
         if action_space not in (spaces.Discrete(3), spaces.Discrete(4)):
             raise ValueError(f"SnakePolicy plays Snake's 3 or 4 actions, not {action_space}: use CnnPolicy.")
         self._view_kwargs = view_kwargs or {}
+        self._has_relative_actions = action_space == spaces.Discrete(3)
         super().__init__(observation_space, action_space, *args, **kwargs)
 
     @classmethod
@@ -163,30 +174,31 @@ class SnakePolicy(RainbowPolicy):
     def _make_view(self) -> SnakeExtractor:
         kind: Any = SnakeExtractor if self._has_own_body else self.features_extractor_class
         settings = self._view_kwargs if self._has_own_body else self.features_extractor_kwargs | self._view_kwargs
-        # Files from before there was a view for any size all state "pooled". A subclass has defaults of its own.
-        if kind is SnakeExtractor and "pooled" not in settings:
+        if kind is SnakeExtractor:  # A subclass has defaults of its own.
             settings = {"any_size": True} | settings
         return kind(self.observation_space, **settings)
 
     def make_q_net(self) -> QNetwork:
         # The view has no parameters, so it stays outside the networks and is cut once for both.
-        kind, arguments = self.features_extractor_class, self.features_extractor_kwargs
         if not hasattr(self, "view"):
             self.view = self._make_view()
-        if any(True for _ in self.view.parameters()):
+        if list(self.view.parameters()):
             raise ValueError("The view cannot have parameters: put them in a body that is not a SnakeExtractor.")
         inputs = spaces.Box(-1, 1, (self.view.features_dim - HEADING_FEATURES,))
-        return self.q_net_over(kind(inputs, **arguments) if self._has_own_body else FlatExtractor(inputs), n_actions=3)
+        body: BaseFeaturesExtractor = FlatExtractor(inputs)
+        if self._has_own_body:
+            body = self.features_extractor_class(inputs, **self.features_extractor_kwargs)
+        return self.q_net_over(body, n_actions=3)
 
     def accepts(self, observation_space: spaces.Space) -> bool:
         return self.view.reads(observation_space.shape or ()) and is_binary(observation_space)
 
-    def obs_to_tensor(self, observation: Any) -> tuple[Any, bool]:
+    def as_batch(self, observation: Any) -> tuple[Any, bool]:
         shape = getattr(observation, "shape", ())[-3:]
         if len(shape) < 3 or shape == self.observation_space.shape:
-            return super().obs_to_tensor(observation)
+            return super().as_batch(observation)
         self.view.require_readable(shape)
-        return _inputs_for(shape).as_batch(observation, self.device)
+        return _inputs_for(shape).as_batch(observation)
 
     def prepare(self, obs: Any) -> tuple[th.Tensor, th.Tensor]:
         if type(self.view).forward is SnakeExtractor.forward:
@@ -194,11 +206,11 @@ class SnakePolicy(RainbowPolicy):
         features = self.view(obs)
         return features[:, :-HEADING_FEATURES], features[:, -HEADING_FEATURES:].argmax(dim=1)
 
-    def outputs(self, network: QNetwork, inputs: Any, noise: Noise | None = None) -> th.Tensor:
+    def outputs(self, network: QNetwork, inputs: Any, noise: th.Tensor | None = None) -> th.Tensor:
         # The network never sees the heading, so what it learns facing one way holds for all four.
         view, headings = inputs
         turns = network(view, noise)
-        if self.action_space.n == 3:
+        if self._has_relative_actions:
             return turns
         turn = (th.arange(4, device=view.device) - headings[:, None] + 5) % 4
         turn = th.where(turn == 3, 1, turn)  # Reversing goes straight on.

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from sb3_rainbow import Task
-from sb3_rainbow.common.descent import require_finite_weights
 from sb3_rainbow.common.files import atomic_write
+from sb3_rainbow.common.optimizers import require_finite_weights
 from sb3_rainbow.envs import normalising
 from sb3_rainbow.experiments.runs.folder import reading
 from sb3_rainbow.experiments.runs.settings import RunSettings

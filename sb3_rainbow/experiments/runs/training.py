@@ -9,8 +9,8 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_rainbow import evaluate
-from sb3_rainbow.common.descent import require_finite_weights
 from sb3_rainbow.common.files import atomic_write
+from sb3_rainbow.common.optimizers import require_finite_weights
 from sb3_rainbow.evaluation import Evaluation
 from sb3_rainbow.experiments.runs import building, defaults
 from sb3_rainbow.experiments.runs.callbacks import BetweenSteps, LogBySteps, priming_callback, reset_callback

@@ -1,0 +1,94 @@
+"""Which action each training env takes: warm-up, exploration and masks."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_rainbow.buffers.codecs import ArrayCodec, Packed, unpacked
+from sb3_rainbow.common import devices
+from sb3_rainbow.common.threads import in_two_halves
+from sb3_rainbow.common.trees import arrays_in
+from sb3_rainbow.execution import Executor
+from sb3_rainbow.policies import RainbowPolicy
+from sb3_rainbow.policies.exploration import Exploration, uniform_actions
+from sb3_rainbow.policies.ez_greedy import EzGreedy
+
+
+class Actor:
+    """Holds what the training envs show now, and picks their actions by the online network.
+
+    Actions are counted from 0 here, whatever the action space starts at.
+    """
+
+    def __init__(self, policy: RainbowPolicy, executor: Executor) -> None:
+        self._policy = policy
+        self._executor = executor
+        self.search = EzGreedy()
+        self.codec: ArrayCodec | None = None  # Set where the observations are binary.
+        self.masks: np.ndarray | None = None  # (envs, actions), True where an action is allowed.
+        self.observe(None)
+
+    def observe(self, observations: Any) -> None:
+        self.observations = observations
+        self._bits: np.ndarray | None = None
+        self.ranking: devices.Download | None = None  # The actions' values, if they were asked for ahead of time.
+
+    def bits(self) -> np.ndarray:
+        """The observations at one bit a value. Acting and replay share these, so each board is packed once."""
+        assert self.codec is not None
+        if self._bits is None:
+            self._bits = self.codec.encode(self.observations, len(self.observations))
+        return self._bits
+
+    def random_actions(self, n_envs: int) -> np.ndarray:
+        return uniform_actions(self._allowed(n_envs))
+
+    def held_random_actions(self, n_envs: int) -> np.ndarray:
+        return self.search.actions(self._allowed(n_envs))
+
+    def actions(self, exploration: Exploration, epsilon: float) -> np.ndarray:
+        self.start_ranking()
+        assert self.ranking is not None
+        values = self.ranking.result()
+        self.ranking = None
+        if self.masks is not None:
+            values = np.where(self.masks, values, -np.inf)
+        return exploration(values, epsilon)
+
+    def start_ranking(self) -> None:
+        """Ask the device for the actions' values, and do not wait for them.
+
+        Asked before a round of updates, a GPU answers first. The host then steps the envs while the GPU trains.
+        """
+        if self.ranking is not None:
+            return
+        policy = self._policy
+        policy.set_training_mode(False)
+        observations = policy.as_batch(self.observations)[0]
+        rows = len(arrays_in(observations)[0])
+        if self.codec is not None and not devices.is_host(policy.device):
+            observations = Packed(self.bits(), self.codec.shape)
+        values = self._executor.run(self._rank_all, observations, policy.acting_noise(observations), rows)
+        self.ranking = devices.Download(values)
+
+    def _allowed(self, n_envs: int) -> np.ndarray:
+        if self.masks is not None:
+            return self.masks
+        return np.ones((n_envs, self._policy.action_space.n), bool)
+
+    # These run on the device.
+
+    def _rank_all(self, observations: Any, noise: th.Tensor | None, rows: int) -> th.Tensor:
+        if self._policy.is_worth_a_thread(rows // 2):
+            return in_two_halves(self._rank, observations, noise)
+        return self._rank(observations, noise)
+
+    @th.no_grad()
+    def _rank(self, observations: Any, noise: th.Tensor | None) -> th.Tensor:
+        inputs = self._policy.prepare(unpacked(observations))
+        return self._executor.compiled(self._preferences)(inputs, noise)
+
+    def _preferences(self, inputs: Any, noise: th.Tensor | None) -> th.Tensor:
+        policy = self._policy
+        return policy.preferences(policy.outputs(policy.q_net, inputs, noise))

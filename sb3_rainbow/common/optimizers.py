@@ -1,0 +1,79 @@
+"""Setting up an optimiser, changing it in place, and noticing that it has diverged."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch as th
+
+from sb3_rainbow.common import devices
+
+# These have a fused step, which is one kernel for all parameters on a CPU and on a GPU.
+_FUSED = (th.optim.Adam, th.optim.AdamW, th.optim.SGD)
+# A state of zeros is the same to these as none.
+_STARTING_AT_ZERO = (th.optim.Adam, th.optim.AdamW, th.optim.RMSprop)
+
+
+def make_optimizer(
+    kind: type[th.optim.Optimizer], parameters: list[Any], rate: float, arguments: dict[str, Any]
+) -> th.optim.Optimizer:
+    """The user's ``arguments`` win over ours, and so does any that cannot go with ours."""
+    ours: dict[str, Any] = {"lr": rate}
+    if kind is th.optim.Adam:
+        ours["eps"] = 1e-5
+    if kind in _FUSED and not (arguments.get("foreach") or arguments.get("differentiable")):
+        ours["fused"] = True
+    return kind(parameters, **ours | arguments)
+
+
+def can_take_tensor_rate(optimizer: th.optim.Optimizer, device: th.device) -> bool:
+    """Whether its step can read the learning rate from a tensor, without bringing that to the host."""
+    if type(optimizer) is th.optim.SGD:
+        return all(group["fused"] for group in optimizer.param_groups)
+    return type(optimizer) in _STARTING_AT_ZERO and devices.is_cuda(device)
+
+
+def set_learning_rate(optimizer: th.optim.Optimizer, rate: float, device: th.device, as_tensor: bool) -> None:
+    """Also mends the settings of an optimiser whose state was saved on another device.
+
+    :param as_tensor: keep the rate in one tensor. A graph reads its new values, where it would freeze a number.
+    """
+    for group in optimizer.param_groups:
+        if not as_tensor:
+            group["lr"] = rate
+        elif isinstance(group["lr"], th.Tensor) and group["lr"].device == device:
+            group["lr"].fill_(rate)
+        else:
+            group["lr"] = th.tensor(rate, device=device)
+        if type(optimizer) in _STARTING_AT_ZERO and group["capturable"] != devices.is_cuda(device):
+            _set_capturable(optimizer, group, device)
+
+
+def _set_capturable(optimizer: th.optim.Optimizer, group: dict[str, Any], device: th.device) -> None:
+    group["capturable"] = devices.is_cuda(device)
+    for parameter in group["params"]:
+        state = optimizer.state.get(parameter)
+        if state and group["capturable"]:
+            state["step"] = state["step"].to(device)
+
+
+def forget_optimizer_state(optimizer: th.optim.Optimizer, parameters: Iterable[th.Tensor]) -> None:
+    """In place where that is possible, so that graphs and compiled code stay valid."""
+    for parameter in parameters:
+        if type(optimizer) in _STARTING_AT_ZERO:
+            for tensor in optimizer.state.get(parameter, {}).values():
+                tensor.zero_()
+        else:
+            optimizer.state.pop(parameter, None)
+
+
+def require_finite(name: str, value: float) -> None:
+    if not math.isfinite(value):
+        raise FloatingPointError(
+            f"Training has diverged, and the {name} is {value}: lower the learning rate, or rescale the env's values."
+        )
+
+
+def require_finite_weights(network: th.nn.Module) -> None:
+    largest = th.nn.utils.get_total_norm(network.parameters(), math.inf)
+    require_finite("largest weight", largest.item())

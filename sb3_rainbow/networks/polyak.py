@@ -1,0 +1,44 @@
+"""Networks that follow the online one's weights: the target network, and the running average."""
+
+import torch as th
+from torch import nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
+
+_EARLY_SHARE = 0.1  # Early in a run, the average covers about this share of the updates so far.
+_STRIDE = 10  # The weights change little in an update, so only every tenth set of them is taken in.
+
+
+@th.no_grad()
+def polyak_update(source: nn.Module, follower: nn.Module, share: float) -> None:
+    """Move ``follower`` this share of the way to the weights of ``source``, and take its running statistics whole."""
+    move_towards = get_ema_multi_avg_fn(decay=1 - share)
+    move_towards(list(follower.parameters()), list(source.parameters()), None)
+    for own, theirs in zip(follower.buffers(), source.buffers(), strict=True):
+        own.copy_(theirs)
+
+
+class RunningAverage(nn.Module):
+    """Keeps one network at an exponential average of another's weights.
+
+    It is a module only so that its count is saved with those weights.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.updates = 0  # How many it has taken in. At 0, the averaged network means nothing yet.
+
+    def take_in(self, source: nn.Module, average: nn.Module, new_updates: int, horizon: int) -> None:
+        """:param horizon: about how many of the latest updates the average covers"""
+        covered = min(horizon, _EARLY_SHARE * self.updates)
+        stride = _STRIDE if covered >= _STRIDE else 1
+        is_due = (self.updates + new_updates) // stride > self.updates // stride
+        self.updates += new_updates
+        if is_due:
+            taken_in = max(new_updates, stride)
+            polyak_update(source, average, taken_in / max(taken_in, covered))
+
+    def get_extra_state(self) -> th.Tensor:
+        return th.tensor(self.updates)
+
+    def set_extra_state(self, state: th.Tensor) -> None:
+        self.updates = int(state)

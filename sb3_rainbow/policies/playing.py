@@ -1,0 +1,60 @@
+"""What a policy answers outside training: actions, Q-values and distributions, as numpy arrays."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_rainbow.common.threads import in_two_halves
+from sb3_rainbow.common.trees import arrays_in
+from sb3_rainbow.policies.base import RainbowPolicy
+from sb3_rainbow.policies.exploration import Exploration
+
+
+def action_values(policy: RainbowPolicy, observations: Any, explores: np.ndarray) -> np.ndarray:
+    """What actions are ranked by, in shape (rows, actions).
+
+    :param explores: whether to add noise: one flag, or one for each row
+    """
+
+    @th.no_grad()
+    def rank(observations: Any, noise: th.Tensor | None) -> th.Tensor:
+        return policy.preferences(policy.play(observations, noise))
+
+    policy.set_training_mode(False)
+    noise = policy.acting_noise(observations) if explores.any() else None
+    if noise is not None and not explores.all():
+        noise = noise * th.as_tensor(explores[:, None], device=noise.device)
+    is_large = policy.is_worth_a_thread(len(arrays_in(observations)[0]) // 2)
+    values = in_two_halves(rank, observations, noise) if is_large else rank(observations, noise)
+    return values.numpy(force=True)
+
+
+def choose(values: np.ndarray, explores: np.ndarray, exploration: Exploration, epsilon: float) -> np.ndarray:
+    """An action for each row, counted from 0: the best one, except in the rows that explore."""
+    if explores.all():
+        return exploration.in_play(values, epsilon)
+    actions = values.argmax(axis=1)
+    if explores.any():
+        actions[explores] = exploration.in_play(values[explores], epsilon)
+    return actions
+
+
+@th.no_grad()
+def q_values(policy: RainbowPolicy, observation: Any) -> np.ndarray:
+    return policy.head.mean(_outputs(policy, observation)).numpy(force=True)
+
+
+@th.no_grad()
+def return_distribution(policy: RainbowPolicy, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+    head = policy.head
+    if head.outputs_per_action == 1:
+        raise ValueError("With distributional=False there is no distribution: use q_values().")
+    values, probabilities = head.distribution(_outputs(policy, observation))
+    values = getattr(head, "support", values)
+    return values.numpy(force=True).copy(), probabilities.numpy(force=True)
+
+
+def _outputs(policy: RainbowPolicy, observation: Any) -> th.Tensor:
+    policy.set_training_mode(False)
+    return policy.play(policy.obs_to_tensor(observation)[0])

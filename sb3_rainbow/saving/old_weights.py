@@ -1,0 +1,55 @@
+"""A policy's weights and arguments from earlier formats, in today's terms."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch as th
+
+from sb3_rainbow.heads import CategoricalHead, ScalarHead
+
+
+def current_weights(weights: Mapping[str, Any]) -> Mapping[str, Any]:
+    if "values.support" in weights:
+        weights = _with_head_of_format_1(weights)
+    has_average = any(key.startswith("q_net_average.") for key in weights)
+    if has_average:
+        return weights
+    # Format 4 began the average. With a count of 0, the online network plays.
+    online = {key: value for key, value in weights.items() if key.startswith("q_net.")}
+    average = {key.replace("q_net.", "q_net_average.", 1): value for key, value in online.items()}
+    return {**weights, **average, "average._extra_state": th.tensor(0)}
+
+
+def _with_head_of_format_1(weights: Mapping[str, Any]) -> dict[str, Any]:
+    """It called the head "values", and kept its fit otherwise."""
+    support = weights["values.support"]
+    reach = weights["values.reach"][1]
+    is_fitted = bool(reach.any()) or support[[0, -1]].tolist() != [-1, 1]
+    head = {"head.support": support, "head._extra_state": reach.new_tensor([is_fitted, 0, *reach.tolist()])}
+    return {key: value for key, value in weights.items() if not key.startswith("values.")} | head
+
+
+def current_arguments(policy_class: type, arguments: dict[str, Any], version: int) -> dict[str, Any]:
+    """A policy's arguments, with whatever keeps their meaning today."""
+    if version == 1 and "distributional" in arguments:  # From a policy's own file.
+        arguments = dict(arguments)
+        n_atoms = arguments.pop("n_atoms")
+        arguments["head"] = CategoricalHead(n_atoms) if arguments.pop("distributional") else ScalarHead()
+
+    # By name, since the policies import this module.
+    lineage = {kind.__name__ for kind in policy_class.__mro__}
+    body = (arguments.get("features_extractor_class") or policy_class.default_extractor).__name__  # type: ignore[attr-defined]
+    if version < 3 and "CnnPolicy" in lineage and body == "AnySizeCNN":
+        as_it_was: dict[str, Any] = {"shallow": False}
+        if version == 1:
+            as_it_was |= {"channels": "first", "scale": 1.0}
+        return _with_defaults(arguments, "features_extractor_kwargs", as_it_was)
+    if version < 4 and "SnakePolicy" in lineage:
+        for key in ("features_extractor_kwargs", "view_kwargs") if body == "SnakeExtractor" else ("view_kwargs",):
+            if "pooled" in (arguments.get(key) or {}):  # Stating it selected the view for one board size.
+                arguments = _with_defaults(arguments, key, {"any_size": False})
+    return arguments
+
+
+def _with_defaults(arguments: dict[str, Any], key: str, defaults: dict[str, Any]) -> dict[str, Any]:
+    return arguments | {key: defaults | (arguments.get(key) or {})}
