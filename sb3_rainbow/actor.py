@@ -7,8 +7,7 @@ import torch as th
 
 from sb3_rainbow.buffers.codecs import ArrayCodec, Packed, unpacked
 from sb3_rainbow.common import devices
-from sb3_rainbow.common.threads import in_two_halves
-from sb3_rainbow.common.trees import arrays_in
+from sb3_rainbow.common.trees import split_rows
 from sb3_rainbow.execution import Executor
 from sb3_rainbow.policies import RainbowPolicy
 from sb3_rainbow.policies.exploration import Exploration, uniform_actions
@@ -25,6 +24,7 @@ class Actor:
         self._policy = policy
         self._executor = executor
         self.search = EzGreedy()
+        self.n_envs = 1
         self.codec: ArrayCodec | None = None  # Set where the observations are binary.
         self.masks: np.ndarray | None = None  # (envs, actions), True where an action is allowed.
         self.observe(None)
@@ -38,14 +38,14 @@ class Actor:
         """The observations at one bit a value. Acting and replay share these, so each board is packed once."""
         assert self.codec is not None
         if self._bits is None:
-            self._bits = self.codec.encode(self.observations, len(self.observations))
+            self._bits = self.codec.encode(self.observations, self.n_envs)
         return self._bits
 
-    def random_actions(self, n_envs: int) -> np.ndarray:
-        return uniform_actions(self._allowed(n_envs))
+    def random_actions(self) -> np.ndarray:
+        return uniform_actions(self._allowed())
 
-    def held_random_actions(self, n_envs: int) -> np.ndarray:
-        return self.search.actions(self._allowed(n_envs))
+    def held_random_actions(self) -> np.ndarray:
+        return self.search.actions(self._allowed())
 
     def actions(self, exploration: Exploration, epsilon: float) -> np.ndarray:
         self.start_ranking()
@@ -66,28 +66,28 @@ class Actor:
         policy = self._policy
         policy.set_training_mode(False)
         observations = policy.as_batch(self.observations)[0]
-        rows = len(arrays_in(observations)[0])
         if self.codec is not None and not devices.is_host(policy.device):
             observations = Packed(self.bits(), self.codec.shape)
-        values = self._executor.run(self._rank_all, observations, policy.acting_noise(observations), rows)
+        values = self._executor.run(self._rank_all, observations, policy.acting_noise(self.n_envs))
         self.ranking = devices.Download(values)
 
-    def _allowed(self, n_envs: int) -> np.ndarray:
+    def _allowed(self) -> np.ndarray:
         if self.masks is not None:
             return self.masks
-        return np.ones((n_envs, self._policy.action_space.n), bool)
+        return np.ones((self.n_envs, self._policy.action_space.n), bool)
 
     # These run on the device.
 
-    def _rank_all(self, observations: Any, noise: th.Tensor | None, rows: int) -> th.Tensor:
-        if self._policy.is_worth_a_thread(rows // 2):
-            return in_two_halves(self._rank, observations, noise)
-        return self._rank(observations, noise)
+    def _rank_all(self, observations: Any, noise: th.Tensor | None) -> th.Tensor:
+        if not self._policy.is_worth_a_thread(self.n_envs // 2):
+            return self._rank(observations, noise)
+        first, second = split_rows((observations, noise), 2)
+        return th.cat(self._executor.side_by_side("acting", lambda: self._rank(*first), lambda: self._rank(*second)))
 
-    @th.no_grad()
     def _rank(self, observations: Any, noise: th.Tensor | None) -> th.Tensor:
-        inputs = self._policy.prepare(unpacked(observations))
-        return self._executor.compiled(self._preferences)(inputs, noise)
+        with th.no_grad():
+            inputs = self._policy.prepare(unpacked(observations))
+            return self._executor.call(self._preferences, inputs, noise)
 
     def _preferences(self, inputs: Any, noise: th.Tensor | None) -> th.Tensor:
         policy = self._policy

@@ -70,9 +70,11 @@ class Learner:
         # The weights undo the bias of prioritised sampling (Schaul et al. 2016, section 3.4).
         loss = (weights * losses).mean()
 
-        policy.optimizer.zero_grad()
+        parameters = policy.trained_parameters()
+        for parameter in parameters:
+            parameter.grad = None
         loss.backward()
-        gradient_norm = th.nn.utils.clip_grad_norm_(policy.trained_parameters(), self.max_grad_norm, foreach=True)
+        gradient_norm = th.nn.utils.clip_grad_norm_(parameters, self.max_grad_norm, foreach=True)
         policy.optimizer.step()
 
         # For C51, a transition's priority is its KL divergence.

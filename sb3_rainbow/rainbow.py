@@ -8,7 +8,7 @@ import math
 import pkgutil
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, ParamSpec, Self
 
@@ -35,7 +35,7 @@ from sb3_rainbow.envs.masks import MaskReader, checked_masks
 from sb3_rainbow.envs.stacks import stacking_of
 from sb3_rainbow.execution import Executor, repeatable_convolutions
 from sb3_rainbow.heads import Head
-from sb3_rainbow.hyperparameters import EPSILON_NAMES, NAMES, PACING, SB3_NAMES, Hyperparameters, refuse_unknown
+from sb3_rainbow.hyperparameters import DECLARED, EPSILON_NAMES, NAMES, PACING, SB3_NAMES, Hyperparameters, refuse_unknown
 from sb3_rainbow.learner import Learner
 from sb3_rainbow.networks.polyak import polyak_update
 from sb3_rainbow.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RainbowPolicy, playing
@@ -284,6 +284,7 @@ class RainbowDQN(OffPolicyAlgorithm):
 
         is_normalised = normaliser is not None and normaliser.norm_obs
         is_packed = is_binary(self.observation_space) and not is_normalised
+        self.actor.n_envs = self.n_envs
         self.actor.codec = ArrayCodec(self.observation_space) if is_packed else None
         self._mask_reader = MaskReader(self.env) if settings.use_masking else None
         self._stats_window_size = settings.stats_window_size or max(100, self.n_envs)
@@ -331,20 +332,25 @@ class RainbowDQN(OffPolicyAlgorithm):
 
     def train(self, gradient_steps: int, batch_size: int) -> None:
         """Make a round of updates from the replay buffer."""
+        if self.is_learning:
+            self._train(gradient_steps, batch_size)
+            return
+        with self.sharing_cores(), repeatable_convolutions():
+            self._train(gradient_steps, batch_size)
+        self.rounds.write_priorities(self._replay())
+
+    def _train(self, gradient_steps: int, batch_size: int) -> None:
+        settings = self.hyperparameters
+        self.executor.set_learning_rate(self.current_learning_rate)
         self._refresh_executor()
         if self.is_learning and self._acts_by_network():
             self.actor.start_ranking()
-        with nullcontext() if self.is_learning else self.sharing_cores(), repeatable_convolutions():
-            self.executor.set_learning_rate(self.lr_schedule(self._current_progress_remaining))
-            target_period = self.hyperparameters.target_period(self.n_envs)
-            chunk_updates = self.rounds.plan(gradient_steps, batch_size, target_period)
-            for _ in range(gradient_steps // chunk_updates):
-                if self.hyperparameters.prioritized:
-                    self.replay_buffer.beta = self.beta
-                self.rounds.train_on_chunk(self._replay(), self._n_updates)
-                self._count_updates(chunk_updates)
-        if not self.is_learning:
-            self.rounds.write_priorities(self._replay())
+        chunk_updates = self.rounds.plan(gradient_steps, batch_size, settings.target_period(self.n_envs))
+        for _ in range(gradient_steps // chunk_updates):
+            if settings.prioritized:
+                self.replay_buffer.beta = self.beta
+            self.rounds.train_on_chunk(self._replay(), self._n_updates)
+            self._count_updates(chunk_updates)
 
     def _count_updates(self, new_updates: int) -> None:
         """The target network and the average follow this count."""
@@ -391,9 +397,9 @@ class RainbowDQN(OffPolicyAlgorithm):
                 self._refresh_executor()
             actions = self.actor.actions(self.hyperparameters.chosen_exploration(), self.exploration_rate)
         elif self._is_warming_up():
-            actions = self.actor.random_actions(self.n_envs)
+            actions = self.actor.random_actions()
         else:
-            actions = self.actor.held_random_actions(self.n_envs)
+            actions = self.actor.held_random_actions()
         actions = actions + self.action_space.start
         return actions, actions
 
@@ -464,7 +470,7 @@ class RainbowDQN(OffPolicyAlgorithm):
 
     def dump_logs(self) -> None:
         figures = self.diagnostics.take(self.replay_buffer, self.plan.timesteps)
-        figures["train/learning_rate"] = self.lr_schedule(self._current_progress_remaining)
+        figures["train/learning_rate"] = self.current_learning_rate
         if self.hyperparameters.prioritized:
             figures["train/beta"] = self.beta
         if self.hyperparameters.uses_epsilon:
@@ -524,7 +530,7 @@ class RainbowDQN(OffPolicyAlgorithm):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Assigning to a hyperparameter configures the model."""
-        is_setting = name in NAMES or name in SB3_NAMES
+        is_setting = name in DECLARED or name in SB3_NAMES
         if is_setting and self._is_built:
             self.configure(**{name: value})
         elif is_setting and "hyperparameters" in vars(self):
@@ -569,8 +575,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         self.policy.risk = settings.risk
         self.learner.target = settings.chosen_target()
         self.learner.max_grad_norm = settings.max_grad_norm
-        self.executor.cuda_graph = settings.cuda_graph
-        self.executor.compile = settings.compile
+        self.executor.configure(settings.cuda_graph, settings.compile)
         if settings.averaged_updates == 1:
             self.policy.average.updates = 0
 
@@ -607,6 +612,11 @@ class RainbowDQN(OffPolicyAlgorithm):
     def exploration_rate(self, rate: float) -> None:
         if rate or self.hyperparameters.uses_epsilon:
             self.configure(exploration_initial_eps=rate, exploration_final_eps=rate)
+
+    @property
+    def current_learning_rate(self) -> float:
+        rate = self.hyperparameters.learning_rate
+        return float(rate(self.plan.progress_remaining)) if callable(rate) else rate
 
     @property
     def lr_schedule(self) -> Schedule:

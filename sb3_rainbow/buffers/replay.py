@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_rainbow.buffers.prioritized import PrioritizedReplayBuffer
 from sb3_rainbow.buffers.uniform import CompactReplayBuffer, Transitions
 from sb3_rainbow.common import checks
-from sb3_rainbow.common.trees import map_arrays
+from sb3_rainbow.common.trees import join_rows
 
 
 class Replay(NamedTuple):
@@ -42,8 +42,7 @@ class Replay(NamedTuple):
         """SB3's own samples have no weights, and no discounts unless they are n-step."""
 
         def joined(*names: str) -> Any:
-            parts = [getattr(sample, name, None) for name in names for sample in samples]
-            return map_arrays(lambda *arrays: th.cat([th.as_tensor(array) for array in arrays]), *parts)
+            return join_rows([getattr(sample, name, None) for name in names for sample in samples])
 
         rewards = joined("rewards").float()
         discounts = joined("discounts")

@@ -28,9 +28,9 @@ def make_optimizer(
 
 def can_take_tensor_rate(optimizer: th.optim.Optimizer, device: th.device) -> bool:
     """Whether its step can read the learning rate from a tensor, without bringing that to the host."""
-    if type(optimizer) is th.optim.SGD:
-        return all(group["fused"] for group in optimizer.param_groups)
-    return type(optimizer) in _STARTING_AT_ZERO and devices.is_cuda(device)
+    if type(optimizer) in _STARTING_AT_ZERO and devices.is_cuda(device):
+        return True
+    return type(optimizer) in _FUSED and all(group["fused"] for group in optimizer.param_groups)
 
 
 def set_learning_rate(optimizer: th.optim.Optimizer, rate: float, device: th.device, as_tensor: bool) -> None:
@@ -59,8 +59,9 @@ def _set_capturable(optimizer: th.optim.Optimizer, group: dict[str, Any], device
 
 def forget_optimizer_state(optimizer: th.optim.Optimizer, parameters: Iterable[th.Tensor]) -> None:
     """In place where that is possible, so that graphs and compiled code stay valid."""
+    is_plain_sgd = type(optimizer) is th.optim.SGD and not optimizer.defaults["dampening"]
     for parameter in parameters:
-        if type(optimizer) in _STARTING_AT_ZERO:
+        if type(optimizer) in _STARTING_AT_ZERO or is_plain_sgd:
             for tensor in optimizer.state.get(parameter, {}).values():
                 tensor.zero_()
         else:

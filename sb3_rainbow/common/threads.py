@@ -8,11 +8,10 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch as th
 
-from sb3_rainbow.common.trees import split_rows
 from snake_gym.threads import serial
 
 First = TypeVar("First")
@@ -60,9 +59,3 @@ def side_by_side(first: Callable[[], First], second: Callable[[], Second]) -> tu
     except BaseException:
         wait([pending])
         raise
-
-
-def in_two_halves(function: Callable[..., th.Tensor], *arguments: Any) -> th.Tensor:
-    """``function(*arguments)``, for a function that treats each row of its arguments by itself."""
-    first, second = split_rows(arguments, 2)
-    return th.cat(side_by_side(lambda: function(*first), lambda: function(*second)))

@@ -2,16 +2,17 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch as th
 
-from sb3_rainbow.common import devices, optimizers
+from sb3_rainbow.common import devices, optimizers, threads
 from sb3_rainbow.common.trees import arrays_in
-from sb3_rainbow.execution import safety
+from sb3_rainbow.execution import adam, safety
 from sb3_rainbow.execution.graphs import GraphedFunction
+from sb3_rainbow.execution.tracing import TracedFunction
 from sb3_rainbow.policies import RainbowPolicy
 
 
@@ -24,15 +25,24 @@ class Executor:
 
     def __init__(self, policy: RainbowPolicy, cuda_graph: bool, compile: bool) -> None:
         self._policy = policy
-        self.cuda_graph = cuda_graph
-        self.compile = compile
-        self.uses_graphs = False
-        self._fingerprint: list[Any] = []
-        self._graphs: dict[Any, GraphedFunction] = {}
-        self._compiled: dict[Any, Callable[..., Any]] = {}
+        self._device = policy.device
+        self._wants_graphs = cuda_graph and devices.is_cuda(self._device)
+        self._compiles = compile
+        self._can_record = False
+        self._snapshot: safety.Snapshot | None = None
+        self._graphs: dict[Hashable, GraphedFunction] = {}
+        self._traces: dict[Hashable, TracedFunction] = {}
+        self._have_run: set[Hashable] = set()
+
+    def configure(self, cuda_graph: bool, compile: bool) -> None:
+        self._wants_graphs = cuda_graph and devices.is_cuda(self._device)
+        if compile != self._compiles:
+            self._compiles = compile
+            self._snapshot = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Executor, (self._policy, self.cuda_graph, self.compile)
+        """Recordings cannot be pickled, and a copy makes its own."""
+        return Executor, (self._policy, self._wants_graphs, self._compiles)
 
     @staticmethod
     def require_tools(device: th.device, compile: bool) -> None:
@@ -45,44 +55,66 @@ class Executor:
                 "in the environment variable CXX, or leave compile out."
             )
 
-    def refresh(self, parts: Iterable[object]) -> None:
-        """Drop graphs that have gone stale. Call this whenever code of the user's may have run.
+    def refresh(self, parts: Sequence[object]) -> None:
+        """Drop the recordings if they have gone stale. Call this whenever code of the user's may have run.
 
         :param parts: the objects, beside the policy's modules, whose code the functions run
         """
-        if not (self.cuda_graph and devices.is_cuda(self._policy.device)):
-            self._fingerprint = []
-            self.uses_graphs = False
-            return
-        fingerprint = safety.fingerprint(self._policy, parts)
-        if fingerprint != self._fingerprint:
-            self._fingerprint = fingerprint
+        records = self._wants_graphs or self._compiles
+        if records and (self._snapshot is None or self._snapshot.is_stale()):
+            self._snapshot = safety.Snapshot(self._policy, parts)
+            self._can_record = safety.can_be_recorded(self._policy, parts)
+            if self._compiles:
+                self._can_record &= adam.can_be_traced(self._policy.optimizer)
             self._graphs.clear()
-            self.uses_graphs = safety.can_be_captured(self._policy, parts)
+            self._traces.clear()
+            self._have_run.clear()
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call ``function`` with its arguments' arrays on the device. The results last until it is run again."""
-        device = self._policy.device
-        if not self.uses_graphs:
-            return function(*devices.to_device(arguments, device))
+        if not (self._wants_graphs and self._can_record):
+            return function(*devices.to_device(arguments, self._device))
         arrays = arrays_in(arguments)
-        key = function, *((array.shape, array.dtype) for array in arrays)
+        key = _signature(function, arguments, arrays)
         if key not in self._graphs:
-            self._graphs[key] = GraphedFunction(function, arguments, device)
+            self._graphs[key] = GraphedFunction(function, arguments, self._device)
         return self._graphs[key](arrays)
 
-    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """``function`` under ``torch.compile``, if that was asked for."""
-        if not self.compile:
-            return function
-        if function not in self._compiled:
-            self._compiled[function] = th.compile(function, dynamic=False)
-        return self._compiled[function]
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call ``function``, compiled if that was asked for. It is the costly part of a function that is being run."""
+        if not self._compiles:
+            return function(*arguments)
+        if not self._can_record:  # torch's own tracer is slower, but it follows Python state.
+            return th.compile(function, dynamic=False)(*arguments)
+        tensors = arrays_in(arguments)
+        key = _signature(function, arguments, tensors)
+        if key not in self._traces:
+            self._traces[key] = TracedFunction(function, arguments, self._policy)
+            self._snapshot = self._snapshot and self._snapshot.retaken()  # Tracing may make the optimiser's state.
+        return self._traces[key](tensors)
+
+    def side_by_side(self, job: Hashable, first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, Any]:
+        """Both results, on two cores if there are two. Tracing must have the process to itself.
+
+        :param job: the same whenever the two make the same calls, with the same shapes
+        """
+        might_trace = self._compiles and not (self._can_record and job in self._have_run)
+        self._have_run.add(job)
+        return (first(), second()) if might_trace else threads.side_by_side(first, second)
 
     def set_learning_rate(self, rate: float) -> None:
-        optimizer, device = self._policy.optimizer, self._policy.device
-        as_tensor = optimizers.can_take_tensor_rate(optimizer, device) if devices.is_cuda(device) else self.compile
-        optimizers.set_learning_rate(optimizer, rate, device, as_tensor)
+        """Call this before :meth:`refresh`, since the first call replaces the rate."""
+        optimizer = self._policy.optimizer
+        # On a GPU it is a tensor with or without graphs, so that both round alike.
+        may_record = self._compiles or devices.is_cuda(self._device)
+        as_tensor = may_record and optimizers.can_take_tensor_rate(optimizer, self._device)
+        optimizers.set_learning_rate(optimizer, rate, self._device, as_tensor)
+
+
+def _signature(function: Callable[..., Any], arguments: tuple[Any, ...], arrays: list[Any]) -> Hashable:
+    """What one recording is valid for."""
+    networks = [argument for argument in arguments if isinstance(argument, th.nn.Module)]
+    return function, *networks, *((array.shape, array.dtype) for array in arrays)
 
 
 @contextmanager

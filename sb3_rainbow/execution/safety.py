@@ -1,51 +1,43 @@
-"""When a CUDA graph gives the same result as running the code, and when it has gone stale."""
+"""When a recording of a function gives the same result as running it, and when that recording has gone stale.
 
-from collections.abc import Iterable
+A CUDA graph and a compiled trace are both recordings. They repeat the same operations on the same tensors, with the same
+Python numbers, and run none of the function's own code.
+"""
+
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch as th
-from torch import nn
 
 from sb3_rainbow.common import optimizers
 from sb3_rainbow.policies import RainbowPolicy
 
 # Classes from these modules compute from tensors and from fixed attributes alone.
 _KNOWN_MODULES = ("sb3_rainbow.", "torch.nn.", "stable_baselines3.common.torch_layers")
-_PLAIN_VALUES = (bool, int, float, str, tuple)
+# torch has no public way to list hooks.
+_HOOK_TABLES = (
+    *("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"),
+    *("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"),
+)
+_gradient_hooks = operator.attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
+# No recording reads these. Each function always runs in one mode, and the rest is bookkeeping on the host.
+_NOT_SETTINGS = {"training", "updates", "is_fitted", "slack", "reach", "_clipped", "stated"}
 
 
-def can_be_captured(policy: RainbowPolicy, parts: Iterable[object]) -> bool:
-    """Whether no code would run that might read or change Python state, which a graph would freeze in silence.
+def can_be_recorded(policy: RainbowPolicy, parts: Sequence[object]) -> bool:
+    """Whether no code would run that might read or change Python state, which a recording would freeze in silence.
 
     :param parts: the other objects whose code runs, such as the target and the risk
     """
     owners = [*policy.modules(), *parts]
-    if not all(map(_is_known, owners)) or any(map(_is_customised, [*owners, policy.optimizer])):
+    if not all(map(_is_known, owners)):
         return False
-    if any(map(_has_gradient_hooks, policy.trained_parameters())):
+    if any(map(_is_customised, [*owners, policy.optimizer])):
+        return False
+    if any(any(_gradient_hooks(parameter)) for parameter in policy.trained_parameters()):
         return False
     return optimizers.can_take_tensor_rate(policy.optimizer, policy.device)
-
-
-def fingerprint(policy: RainbowPolicy, parts: Iterable[object]) -> list[Any]:
-    """All that a graph has built in: which objects ran, their settings, and where their tensors lie."""
-    marks: list[Any] = []
-    optimizer = policy.optimizer
-    for owner in (*policy.modules(), *parts, optimizer):
-        marks += [id(owner), type(owner), _is_customised(owner)]
-        marks += _marks_of(vars(owner))
-    for table in (*optimizer.param_groups, *optimizer.state.values()):
-        marks += _marks_of(table)
-    for tensor in (*policy.parameters(), *policy.buffers()):
-        marks += [tensor.data_ptr(), tensor.requires_grad, _has_gradient_hooks(tensor)]
-    return marks
-
-
-def _marks_of(table: dict[str, Any]) -> list[Any]:
-    # Each function always runs in one mode, so a module's "training" is no setting.
-    settings = [value for name, value in table.items() if type(value) in _PLAIN_VALUES and name != "training"]
-    addresses = [value.data_ptr() for value in table.values() if type(value) is th.Tensor]
-    return settings + addresses
 
 
 def _is_known(owner: object) -> bool:
@@ -55,16 +47,49 @@ def _is_known(owner: object) -> bool:
 
 
 def _is_customised(owner: object) -> bool:
-    """Whether it has hooks, or a method of its own in place of its class's. torch has no public list of hooks."""
+    """Whether it has hooks, or a method of its own in place of its class's."""
     attributes = vars(owner)
-    if isinstance(owner, nn.Module):
-        hooks = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    else:
-        hooks = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")  # type: ignore[assignment]
-    if any(map(attributes.get, hooks)):
+    if any(map(attributes.get, _HOOK_TABLES)):
         return True
-    return any(callable(value) and hasattr(type(owner), name) for name, value in attributes.items())
+    return any(callable(value) and callable(getattr(type(owner), name, None)) for name, value in attributes.items())
 
 
-def _has_gradient_hooks(tensor: th.Tensor) -> bool:
-    return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
+class Snapshot:
+    """All that a recording has built in: which objects ran, their settings, and where their tensors lie.
+
+    It is checked at every step, so it works out once where to look.
+    """
+
+    def __init__(self, policy: RainbowPolicy, parts: Sequence[object]) -> None:
+        self._policy = policy
+        self._parts = parts
+        optimizer = policy.optimizer
+        attributes = [vars(owner) for owner in (*policy.modules(), *parts, optimizer)]
+        # These hold the submodules, parameters and hooks, and the optimiser's state.
+        nested = [value for table in attributes for value in table.values() if isinstance(value, dict)]
+        tables = [*attributes, *nested, *optimizer.param_groups, *optimizer.state.values()]
+        self._containers = [*tables, optimizer.param_groups]
+        entries = [(table, key) for table in tables for key in table if not _is_bookkeeping(key)]
+        self._tables = [table for table, _ in entries]
+        self._keys = [key for _, key in entries]
+        self._values = list(map(dict.get, self._tables, self._keys))
+        self._tensors = [value for value in self._values if isinstance(value, th.Tensor)]
+        self._parameters = policy.trained_parameters()
+        self._marks = self._read_marks()
+
+    def retaken(self) -> "Snapshot":
+        return Snapshot(self._policy, self._parts)
+
+    def is_stale(self) -> bool:
+        values = map(dict.get, self._tables, self._keys)
+        return any(map(operator.is_not, values, self._values)) or self._read_marks() != self._marks
+
+    def _read_marks(self) -> list[Any]:
+        sizes = list(map(len, self._containers))
+        addresses = list(map(th.Tensor.data_ptr, self._tensors))
+        gradients = [(parameter.requires_grad, any(_gradient_hooks(parameter))) for parameter in self._parameters]
+        return [sizes, addresses, gradients]
+
+
+def _is_bookkeeping(key: object) -> bool:
+    return isinstance(key, str) and key in _NOT_SETTINGS

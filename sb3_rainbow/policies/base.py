@@ -14,7 +14,7 @@ from torch import nn
 
 from sb3_rainbow.common import checks, devices, files, generators
 from sb3_rainbow.common.optimizers import forget_optimizer_state, make_optimizer
-from sb3_rainbow.common.trees import arrays_in
+from sb3_rainbow.common.trees import count_rows
 from sb3_rainbow.heads import CategoricalHead, Evidence, Head
 from sb3_rainbow.networks import FlatExtractor, QNetwork
 from sb3_rainbow.networks.noise import noise_for_each_row
@@ -45,6 +45,7 @@ class RainbowPolicy(BasePolicy):
     """
 
     action_space: spaces.Discrete
+    _anchor: th.Tensor
     default_net_arch: ClassVar[tuple[int, ...]] = (128, 128)
     default_noisy_sigma: ClassVar[float] = 0.5
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlatExtractor
@@ -95,6 +96,7 @@ class RainbowPolicy(BasePolicy):
         self.head = CategoricalHead() if head is None else head
         self._inputs = Inputs(observation_space, normalize_images)
 
+        self.register_buffer("_anchor", th.empty(0), persistent=False)  # It moves with the networks.
         self.q_net = self.make_q_net()
         self.add_initial_bias()
         self.q_net_target = self.frozen_copy()
@@ -195,11 +197,9 @@ class RainbowPolicy(BasePolicy):
             return self.head.mean(outputs)
         return self.risk(self.head.distribution(outputs))
 
-    def acting_noise(self, obs: Any) -> th.Tensor | None:
-        """A draw for each row of ``obs``, or None if the layers are not noisy."""
-        if not self.noisy:
-            return None
-        return noise_for_each_row(len(arrays_in(obs)[0]), self.q_net.noise_size, self.device)
+    def acting_noise(self, rows: int) -> th.Tensor | None:
+        """A draw for each row, or None if the layers are not noisy."""
+        return noise_for_each_row(rows, self.q_net.noise_size, self.device) if self.noisy else None
 
     def play(self, obs: PyTorchObs, noise: th.Tensor | None = None) -> th.Tensor:
         """The playing network's outputs."""
@@ -207,17 +207,17 @@ class RainbowPolicy(BasePolicy):
 
     def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         """Q-values, of shape (rows, actions)."""
-        return self.head.mean(self.play(obs, None if deterministic else self.acting_noise(obs)))
+        return self.head.mean(self.play(obs, None if deterministic else self.acting_noise(count_rows(obs))))
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
-        outputs = self.play(observation, None if deterministic else self.acting_noise(observation))
+        outputs = self.play(observation, None if deterministic else self.acting_noise(count_rows(observation)))
         return self.preferences(outputs).argmax(dim=1) + int(self.action_space.start)
 
     # Devices, threads and modes
 
     @property
     def device(self) -> th.device:
-        return self.q_net.output_layer.weight.device  # SB3 would search the parameters at every step.
+        return self._anchor.device  # SB3 would search the parameters at every step.
 
     def is_worth_a_thread(self, rows: int) -> bool:
         """Whether a pass over this many rows is worth handing to another thread. It must not depend on the machine."""

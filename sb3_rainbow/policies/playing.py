@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_rainbow.common.threads import in_two_halves
-from sb3_rainbow.common.trees import arrays_in
+from sb3_rainbow.common.threads import side_by_side
+from sb3_rainbow.common.trees import count_rows, split_rows
 from sb3_rainbow.policies.base import RainbowPolicy
 from sb3_rainbow.policies.exploration import Exploration
 
@@ -22,12 +22,14 @@ def action_values(policy: RainbowPolicy, observations: Any, explores: np.ndarray
         return policy.preferences(policy.play(observations, noise))
 
     policy.set_training_mode(False)
-    noise = policy.acting_noise(observations) if explores.any() else None
+    rows = count_rows(observations)
+    noise = policy.acting_noise(rows) if explores.any() else None
     if noise is not None and not explores.all():
         noise = noise * th.as_tensor(explores[:, None], device=noise.device)
-    is_large = policy.is_worth_a_thread(len(arrays_in(observations)[0]) // 2)
-    values = in_two_halves(rank, observations, noise) if is_large else rank(observations, noise)
-    return values.numpy(force=True)
+    if not policy.is_worth_a_thread(rows // 2):
+        return rank(observations, noise).numpy(force=True)
+    first, second = split_rows((observations, noise), 2)
+    return th.cat(side_by_side(lambda: rank(*first), lambda: rank(*second))).numpy(force=True)
 
 
 def choose(values: np.ndarray, explores: np.ndarray, exploration: Exploration, epsilon: float) -> np.ndarray:

@@ -19,7 +19,6 @@ from sb3_rainbow.buffers.replay import Replay
 from sb3_rainbow.buffers.uniform import Transitions
 from sb3_rainbow.common import devices
 from sb3_rainbow.common.optimizers import require_finite
-from sb3_rainbow.common.threads import side_by_side
 from sb3_rainbow.common.trees import split_rows
 from sb3_rainbow.execution import Executor
 from sb3_rainbow.heads import Evidence, Returns
@@ -89,16 +88,17 @@ class Rounds:
     def train_on_chunk(self, replay: Replay, updates_so_far: int) -> None:
         layout = self._layout
         assert layout is not None
+        online = self._copy_of_online() if layout.uses_second_core else self._policy.q_net
         if not self._prepared:
             self._policy.set_training_mode(False)
-            self._prepared = self._prepare_block(replay, layout, self._policy.q_net, self._draw_noise(layout))
+            self._prepared = self._prepare_block(replay, layout, online, self._draw_noise(layout))
         chunk, indices = self._prepared.pop(0)
 
         self._policy.set_training_mode(True)
         if layout.uses_second_core:
-            online = self._copy_of_online()
             noise = self._draw_noise(layout)  # Here, since the order of two threads' draws would vary.
-            (priorities, outputs), self._prepared = side_by_side(
+            (priorities, outputs), self._prepared = self._executor.side_by_side(
+                layout,
                 lambda: self._executor.run(self._update_chunk, chunk.minibatches),
                 lambda: self._prepare_block(replay, layout, online, noise),
             )
@@ -165,17 +165,15 @@ class Rounds:
         inputs, next_inputs = split_rows(self._policy.prepare(unpacked(observations)), 2)
         update_noise, online_noise, target_noise = (None, None, None) if noise is None else noise
         batch = Batch(inputs, actions, rewards, discounts, next_inputs, next_masks)
-        compute_targets = self._executor.compiled(self._learner.compute_targets)
-        returns, targets = compute_targets(batch, online, online_noise, target_noise)
+        returns, targets = self._executor.call(self._learner.compute_targets, batch, online, online_noise, target_noise)
         return Chunk(Minibatch(inputs, actions, targets, weights, update_noise), returns, rewards, discounts)
 
     def _update_chunk(self, minibatches: Minibatch) -> tuple[th.Tensor, th.Tensor]:
         """The new priorities of all the rows, and the network's outputs for the last update's."""
         assert self._layout is not None
-        update = self._executor.compiled(self._learner.update)
         priorities = []
         for minibatch in split_rows(minibatches, self._layout.chunk_updates):
-            result = update(minibatch)
+            result = self._executor.call(self._learner.update, minibatch)
             priorities.append(result.priorities)
             self._diagnostics.add_to_totals(result.loss, result.gradient_norm)
         return th.stack(priorities), result.outputs
