@@ -35,7 +35,15 @@ from sb3_rainbow.envs.masks import MaskReader, checked_masks
 from sb3_rainbow.envs.stacks import stacking_of
 from sb3_rainbow.execution import Executor, repeatable_convolutions
 from sb3_rainbow.heads import Head
-from sb3_rainbow.hyperparameters import DECLARED, EPSILON_NAMES, NAMES, PACING, SB3_NAMES, Hyperparameters, refuse_unknown
+from sb3_rainbow.hyperparameters import (
+    DECLARED,
+    EPSILON_NAMES,
+    NAMES,
+    PACING,
+    SB3_NAMES,
+    Hyperparameters,
+    refuse_unknown,
+)
 from sb3_rainbow.learner import Learner
 from sb3_rainbow.networks.polyak import polyak_update
 from sb3_rainbow.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RainbowPolicy, playing

@@ -105,6 +105,15 @@ def first_unstorable(rewards: np.ndarray) -> int:
     return -1
 
 
+@lean_kernel
+def extremes(rewards: np.ndarray) -> tuple[float, float]:
+    lowest = highest = rewards[0]
+    for reward in rewards:
+        lowest = min(lowest, reward)
+        highest = max(highest, reward)
+    return lowest, highest
+
+
 @kernel
 def _store(rows: np.ndarray, expected: np.ndarray, out: np.ndarray, changed: np.ndarray) -> None:
     _copy(rows.reshape(-1), out.reshape(-1))

@@ -22,6 +22,7 @@ from sb3_rainbow.buffers.n_step import (
     TERMINAL,
     Storage,
     Windows,
+    extremes,
     first_unstorable,
     read_windows,
     store_rows,
@@ -201,7 +202,7 @@ class CompactReplayBuffer(ReplayBuffer):
         self._newest_next = next_rows
         self.actions[self.pos] = action
         self.rewards[self.pos] = reward
-        self._reward_extremes[:, self.pos] = reward.min(), reward.max()
+        self._reward_extremes[:, self.pos] = extremes(reward)
         self._endings[self.pos] = endings
         self.pos = (self.pos + 1) % self.buffer_size
         self.full = self.full or self.pos == 0

@@ -1,5 +1,6 @@
 """torch's fused Adam kernels, spelt out. The compiler cannot see into those, and fuses these by itself."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -24,16 +25,22 @@ def _adam(
     **_: Any,
 ) -> None:
     """Algorithm 1 of Kingma and Ba 2015. The optimiser has already counted this step."""
-    for parameter, gradient, mean, square, step in zip(parameters, gradients, means, squares, steps, strict=True):
+    # For all parameters at once, and by exp. Otherwise the compiler works out these powers again for each weight.
+    counts = th.stack(steps)
+    step_sizes = lr / (1 - th.exp(counts * _log(beta1)))
+    corrections = (1 - th.exp(counts * _log(beta2))).rsqrt()
+    for place, (parameter, gradient) in enumerate(zip(parameters, gradients, strict=True)):
         if weight_decay and decouples_decay:
             parameter.mul_(1 - lr * weight_decay)
         elif weight_decay:
             gradient = gradient + weight_decay * parameter
-        mean.lerp_(gradient, 1 - beta1)
-        square.lerp_(gradient * gradient, 1 - beta2)
-        step_size = lr / (1 - beta1**step)
-        deviation = square.sqrt() * (1 - beta2**step).rsqrt()
-        parameter.sub_(step_size * mean / (deviation + eps))
+        mean = means[place].lerp_(gradient, 1 - beta1)
+        square = squares[place].lerp_(gradient * gradient, 1 - beta2)
+        parameter.sub_(step_sizes[place] * mean / (square.sqrt() * corrections[place] + eps))
+
+
+def _log(beta: float) -> float:
+    return math.log(beta) if beta else -math.inf
 
 
 def can_be_traced(optimizer: th.optim.Optimizer) -> bool:

@@ -65,11 +65,12 @@ class Snapshot:
         self._parts = parts
         optimizer = policy.optimizer
         attributes = [vars(owner) for owner in (*policy.modules(), *parts, optimizer)]
-        # These hold the submodules, parameters and hooks, and the optimiser's state.
-        nested = [value for table in attributes for value in table.values() if isinstance(value, dict)]
+        hooks = [table[name] for table in attributes for name in _HOOK_TABLES if name in table]
+        # These hold the submodules, the parameters and the optimiser's state.
+        nested = [value for table in attributes for value in table.values() if isinstance(value, dict) and value]
         tables = [*attributes, *nested, *optimizer.param_groups, *optimizer.state.values()]
-        self._containers = [*tables, optimizer.param_groups]
-        entries = [(table, key) for table in tables for key in table if not _is_bookkeeping(key)]
+        self._containers = [*tables, *hooks, optimizer.param_groups, optimizer.state]
+        entries = [(table, key) for table in tables for key, value in table.items() if _is_setting(key, value)]
         self._tables = [table for table, _ in entries]
         self._keys = [key for _, key in entries]
         self._values = list(map(dict.get, self._tables, self._keys))
@@ -87,9 +88,10 @@ class Snapshot:
     def _read_marks(self) -> list[Any]:
         sizes = list(map(len, self._containers))
         addresses = list(map(th.Tensor.data_ptr, self._tensors))
-        gradients = [(parameter.requires_grad, any(_gradient_hooks(parameter))) for parameter in self._parameters]
-        return [sizes, addresses, gradients]
+        hooks = list(map(any, map(_gradient_hooks, self._parameters)))
+        return [sizes, addresses, hooks, [parameter.requires_grad for parameter in self._parameters]]
 
 
-def _is_bookkeeping(key: object) -> bool:
-    return isinstance(key, str) and key in _NOT_SETTINGS
+def _is_setting(key: object, value: object) -> bool:
+    is_empty_table = isinstance(value, dict | set) and not value  # Each module has a dozen.
+    return not is_empty_table and not (isinstance(key, str) and key in _NOT_SETTINGS)

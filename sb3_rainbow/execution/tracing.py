@@ -17,6 +17,9 @@ from sb3_rainbow.common.trees import arrays_in, map_arrays, with_arrays
 from sb3_rainbow.execution import adam
 from sb3_rainbow.policies import RainbowPolicy
 
+# torch checks the arguments of each call. These would check them again before each kernel.
+_OPTIONS: dict[str, Any] = {"size_asserts": False, "alignment_asserts": False}
+
 
 class TracedFunction:
     """A function whose arguments keep their shapes.
@@ -36,7 +39,7 @@ class TracedFunction:
             on_flat_tensors(*tensors)  # An optimiser makes its state at its first step, which must not be traced.
             operations = make_fx(on_flat_tensors, adam.decompositions())(*tensors)
         _drop_profiler_marks(operations)
-        self._compiled = th.compile(operations, dynamic=False, fullgraph=True)
+        self._compiled = th.compile(operations.forward, dynamic=False, fullgraph=True, options=_OPTIONS)
 
     def __call__(self, tensors: list[th.Tensor]) -> Any:
         """:param tensors: those among the arguments, in order"""

@@ -43,11 +43,16 @@ class NoisyLinear(nn.Linear):
         """
         if noise_in is None or noise_out is None:
             return F.linear(input, self.weight, self.bias)
-        if len(noise_in) == len(input):
+        draws = noise_in.shape[0]
+        if draws == input.shape[0]:
             # The noise factorises, so each row can have a draw of its own without a weight matrix of its own.
             spread = F.linear(input * noise_in, self.weight_sigma, self.bias_sigma)
             return F.linear(input, self.weight, self.bias).addcmul_(spread, noise_out)
+        if draws == 1:
+            weight = th.addcmul(self.weight, self.weight_sigma, noise_out.T * noise_in)
+            return F.linear(input, weight, th.addcmul(self.bias, self.bias_sigma, noise_out[0]))
+        # The same for several draws at once.
         weights = th.addcmul(self.weight, self.weight_sigma, noise_out.unsqueeze(2) * noise_in.unsqueeze(1))
         biases = th.addcmul(self.bias, self.bias_sigma, noise_out.unsqueeze(1))
-        rows_by_draw = input.view(len(weights), -1, self.in_features)
+        rows_by_draw = input.view(draws, -1, self.in_features)
         return th.baddbmm(biases, rows_by_draw, weights.mT).flatten(0, 1)
