@@ -8,8 +8,9 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
 from snake_gym import game
+from snake_gym.checks import whole_number
 from snake_gym.compiling import run_threaded, threads_for
-from snake_gym.config import Size, SnakeConfig, whole_number
+from snake_gym.config import Size, SnakeConfig
 from snake_gym.in_place import InPlaceObservations
 from snake_gym.observations import Encoder
 from snake_gym.positions import Position, parse_position, read_position

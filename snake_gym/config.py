@@ -1,49 +1,37 @@
 """The env's arguments, checked once."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from snake_gym import observations
+from snake_gym.checks import number, one_of, switch, whole_number
 from snake_gym.constants import MAX_SIDE, MIN_SIDE
 from snake_gym.game import Rules
 
-MAX_COUNT = 2**63 - 1
+MAX_COUNT = 2**63 - 1  # Kernels count steps in 64 bits.
 Size = int | Sequence[int]  # A square's side, or (height, width).
-
-
-def whole_number(name: str, value: Any, low: int, high: int = MAX_COUNT) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        span = f"of at least {low}" if high == MAX_COUNT else f"from {low} to {high}"
-        raise ValueError(f"{name}={value!r} is not allowed: use a whole number {span}.")
-    return int(value)
-
-
-def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
-    if not isinstance(value, Real) or not math.isfinite(value) or not low <= float(value) <= high:
-        span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        raise ValueError(f"{name}={value!r} is not allowed: use a finite number {span}.")
-    return float(value)
-
-
-def switch(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name}={value!r} is not allowed: use True or False.")
-    return bool(value)
-
-
-def one_of(name: str, value: Any, choices: Sequence[Any]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name}={value!r} is unknown: use one of {', '.join(map(repr, choices))}.")
 
 
 @dataclass
 class SnakeConfig:
-    """The arguments that the single and the vector env share. docs/environment.md explains each."""
+    """The arguments that the single and the vector env share.
+
+    :param height: in cells, from 4 to 128
+    :param width: likewise
+    :param observation: "board" (7, height, width), "planes" (5, height, width), "window" (2, side, side) or
+        "features" (11,)
+    :param view_radius: how many cells "window" reaches from the head, so that its side is twice this plus one
+    :param actions: "relative" for left, straight and right, or "absolute" for up, right, down and left
+    :param starvation_steps: steps without food that end a game; None for twice the board's cells
+    :param starvation_kills: whether starving is a death, and not a truncation
+    :param food_reward: paid for each food
+    :param death_reward: paid for a death
+    :param step_reward: added on every step
+    :param win_reward: added to the food that fills the board
+    """
 
     height: int = 20
     width: int = 20
@@ -77,12 +65,10 @@ class SnakeConfig:
                 "use actions='relative' or another observation."
             )
         if self.starvation_steps is not None:
-            self.starvation_steps = whole_number("starvation_steps", self.starvation_steps, 1)
+            self.starvation_steps = whole_number("starvation_steps", self.starvation_steps, 1, MAX_COUNT)
         switch("starvation_kills", self.starvation_kills)
         for name in ("food_reward", "death_reward", "step_reward", "win_reward"):
-            reward = getattr(self, name)
-            if not isinstance(reward, Real) or not math.isfinite(reward):
-                raise ValueError(f"{name}={reward!r} is not allowed: use a finite number.")
+            number(name, getattr(self, name))
 
     def parse_sizes(self, sizes: Sequence[Size]) -> np.ndarray:
         """Boards that fit inside this one, as heights and widths in shape (n, 2)."""
@@ -94,7 +80,8 @@ class SnakeConfig:
             if len(sides) != 2:
                 raise ValueError(f"The size {size!r} is not allowed: use a side, or (height, width).")
             height = whole_number("A board's height", sides[0], MIN_SIDE, self.height)
-            parsed.append((height, whole_number("A board's width", sides[1], MIN_SIDE, self.width)))
+            width = whole_number("A board's width", sides[1], MIN_SIDE, self.width)
+            parsed.append((height, width))
         return np.array(parsed)
 
     def rules(self, max_episode_steps: int) -> Rules:

@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from snake_gym.batch import batch_of
-from snake_gym.config import Size, number, whole_number
+from snake_gym.checks import number, whole_number
+from snake_gym.config import Size
 from snake_gym.constants import START_LENGTH
-from snake_gym.wrappers import Step, TrainingWrapper, outcomes_and_scores
+from snake_gym.wrappers import Step, TrainingWrapper, final_info
 
 
 class MixedSizes(TrainingWrapper):
@@ -51,6 +52,7 @@ class SizeCurriculum(TrainingWrapper):
         self.threshold = number("threshold", threshold, 0, 1)
         self.window = whole_number("window", window, 1)
         self.newest_share = number("newest_share", newest_share, 0, 1)
+        self._recent: list[float] = []  # The latest games' shares of a full board's score.
         self._enter(0)
 
     @property
@@ -58,23 +60,32 @@ class SizeCurriculum(TrainingWrapper):
         """The mean share of a full board's score in the latest games on the newest board."""
         return float(np.mean(self._recent)) if self._recent else 0.0
 
+    def set_progress(self, progress: dict[str, Any]) -> None:
+        self._enter(whole_number("level", progress["level"], 0, len(self.sizes) - 1))
+        self._recent = list(progress["recent"])
+
     def _enter(self, level: int) -> None:
         self.level = level  # The index of the newest board.
-        self._recent: list[float] = []
-        newest = max(1, round(self.newest_share * self.num_envs)) if level else self.num_envs
-        levels = [level] * newest + [game % level for game in range(self.num_envs - newest)]
+        self._recent = []
+        on_newest = max(1, round(self.newest_share * self.num_envs)) if level else self.num_envs
+        levels = [level] * on_newest + [game % level for game in range(self.num_envs - on_newest)]
         batch_of(self.env).set_sizes([self.sizes[each] for each in levels])
 
     def step(self, actions: Any) -> Step:
         height, width = self.sizes[self.level]
         snakes = batch_of(self.env).games.snakes  # Read first: the step may start the next games.
-        counts = (snakes["height"] == height) & (snakes["width"] == width)
-        counts &= snakes["length"] - snakes["score"] == START_LENGTH
+        on_newest_board = (snakes["height"] == height) & (snakes["width"] == width)
+        played_from_start = snakes["length"] - snakes["score"] == START_LENGTH
         observations, rewards, terminated, truncated, info = self.env.step(actions)
-        counts &= terminated | truncated
-        if counts.any():
-            shares = outcomes_and_scores(info)[1][counts] / (height * width - START_LENGTH)
-            self._recent = (self._recent + shares.tolist())[-self.window :]
-            if self.level + 1 < len(self.sizes) and len(self._recent) == self.window and self.success >= self.threshold:
-                self._enter(self.level + 1)
+        is_evidence = on_newest_board & played_from_start & (terminated | truncated)
+        if is_evidence.any():
+            full_score = height * width - START_LENGTH
+            self._note_games(final_info(info)["score"][is_evidence] / full_score)
         return observations, rewards, terminated, truncated, info
+
+    def _note_games(self, shares_of_full_score: np.ndarray) -> None:
+        self._recent = (self._recent + shares_of_full_score.tolist())[-self.window :]
+        has_next_board = self.level + 1 < len(self.sizes)
+        has_enough_games = len(self._recent) == self.window
+        if has_next_board and has_enough_games and self.success >= self.threshold:
+            self._enter(self.level + 1)

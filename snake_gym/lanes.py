@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from snake_gym.batch import GameBatch, batch_of
+from snake_gym.checks import number, whole_number
 from snake_gym.compiling import lean_kernel
-from snake_gym.config import number, whole_number
 from snake_gym.constants import Direction
 from snake_gym.game import COLUMN_STEP, EMPTY, ROW_STEP, Games, Snake, direction_of, is_open, within_walls
 from snake_gym.wrappers import TrainingWrapper
@@ -105,9 +105,11 @@ class LaneShaping(TrainingWrapper):
     ) -> None:
         super().__init__(env)
         require_even_sides(batch_of(env), "Lane shaping")
-        self.penalty, self.crash_penalty = number("penalty", penalty), number("crash_penalty", crash_penalty)
-        self.pocket_penalty = number("pocket_penalty", pocket_penalty)
-        self.phase_in_steps, self._steps = whole_number("phase_in_steps", phase_in_steps, 0), 0
+        self.penalty = number("penalty", penalty, 0)
+        self.crash_penalty = number("crash_penalty", crash_penalty, 0)
+        self.pocket_penalty = number("pocket_penalty", pocket_penalty, 0)
+        self.phase_in_steps = whole_number("phase_in_steps", phase_in_steps, 0)
+        self._steps = 0
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         batch = batch_of(self.env)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from snake_gym.config import number, whole_number
+from snake_gym.checks import number, whole_number
 from snake_gym.constants import Outcome
-from snake_gym.wrappers import Step, TrainingWrapper, outcomes_and_scores
+from snake_gym.wrappers import Step, TrainingWrapper, final_info
 
 
 class DeathPenalty(TrainingWrapper):
@@ -24,10 +24,14 @@ class DeathPenalty(TrainingWrapper):
     def __init__(self, env: VectorEnv, schedule: Sequence[tuple[int, float]]) -> None:
         super().__init__(env)
         try:
-            self.schedule = [(whole_number("transitions", at, 0), number("penalty", cost)) for at, cost in schedule]
+            self.schedule = [
+                (whole_number("transitions", transitions, 0), number("penalty", penalty, 0))
+                for transitions, penalty in schedule
+            ]
         except TypeError:
             self.schedule = []
-        if not self.schedule or (np.diff([at for at, _ in self.schedule]) <= 0).any():
+        gaps = np.diff([transitions for transitions, _ in self.schedule])
+        if not self.schedule or (gaps <= 0).any():
             raise ValueError(
                 f"schedule={schedule!r} is not allowed: list (transitions, penalty) points in order, "
                 "such as [(0, 0), (1_000_000, 10)]."
@@ -43,6 +47,7 @@ class DeathPenalty(TrainingWrapper):
     def step(self, actions: Any) -> Step:
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         if terminated.any():
-            rewards = rewards - self.penalty * (terminated & (outcomes_and_scores(info)[0] != Outcome.WON))
+            died = terminated & (final_info(info)["outcome"] != Outcome.WON)
+            rewards = rewards - self.penalty * died
         self._steps += self.num_envs
         return observations, rewards, terminated, truncated, info

@@ -11,7 +11,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from snake_gym.batch import GameBatch
-from snake_gym.config import Size, SnakeConfig, one_of, switch, whole_number
+from snake_gym.checks import one_of, switch, whole_number
+from snake_gym.config import MAX_COUNT, Size, SnakeConfig
 from snake_gym.env import METADATA
 from snake_gym.snapshots import Snapshot
 from snake_gym.viewer import Viewer
@@ -51,7 +52,7 @@ class SnakeVectorEnv(VectorEnv):
         self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = {**self.metadata, "autoreset_mode": self.autoreset_mode}
         unlimited = max_episode_steps in (None, -1)
-        limit = 0 if unlimited else whole_number("max_episode_steps", max_episode_steps, 1)
+        limit = 0 if unlimited else whole_number("max_episode_steps", max_episode_steps, 1, MAX_COUNT)
         self.fresh_observations = switch("copy", copy)
         self.batch = GameBatch(self.num_envs, SnakeConfig.from_arguments(arguments), limit, copy)
         self.single_observation_space = self.batch.observation_space
@@ -87,8 +88,8 @@ class SnakeVectorEnv(VectorEnv):
                 f"not {chosen.dtype} of shape {chosen.shape}."
             )
         self.batch.reset(seed, options, chosen)
-        if isinstance(seed, int | np.integer):
-            super().reset(seed=int(seed))
+        if seed is not None and np.isscalar(seed):
+            super().reset(seed=int(seed))  # type: ignore[arg-type]
         return self._observe(), self._info(chosen)
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:

@@ -8,7 +8,7 @@ from gymnasium import logger
 from gymnasium.error import DependencyNotInstalled
 
 from snake_gym.batch import GameBatch
-from snake_gym.config import one_of
+from snake_gym.checks import one_of
 
 RENDER_MODES = ("rgb_array", "ansi", "human")
 RENDER_FPS = 20

@@ -11,7 +11,11 @@ Step = tuple[Any, Any, Any, Any, dict[str, Any]]
 
 
 class TrainingWrapper(VectorWrapper):
-    """A wrapper of the native vector env that changes how an agent trains, and not the game that it is judged on."""
+    """A wrapper of the native vector env that changes how an agent trains, and not the game that it is judged on.
+
+    Its *state* resumes the games in play exactly. Its *progress* is only what it has learned or counted, which is
+    small, and carries training on with new games.
+    """
 
     training_only = True
     _carried: ClassVar[tuple[str, ...]] = ()  # The attributes that change as it runs.
@@ -23,13 +27,26 @@ class TrainingWrapper(VectorWrapper):
 
     def get_state(self) -> tuple[Any, ...]:
         """A copy of everything that decides what happens next, here and in the layers below."""
-        return self._stateful_below().get_state(), *(copy.deepcopy(getattr(self, name)) for name in self._carried)
+        below = self._stateful_below().get_state()
+        own = [copy.deepcopy(getattr(self, name)) for name in self._carried]
+        return below, *own
 
     def set_state(self, state: tuple[Any, ...]) -> None:
         if not isinstance(state, tuple) or len(state) != 1 + len(self._carried):
             raise ValueError(f"This is not a state of {type(self).__name__}: pass what its get_state() returned.")
-        self._stateful_below().set_state(state[0])
-        vars(self).update(zip(self._carried, copy.deepcopy(state[1:]), strict=True))
+        below, *own = state
+        self._stateful_below().set_state(below)
+        for name, value in zip(self._carried, own, strict=True):
+            setattr(self, name, copy.deepcopy(value))
+
+    def get_progress(self) -> dict[str, Any]:
+        """How far this wrapper has come, without the games or the layers below."""
+        return {name.lstrip("_"): copy.deepcopy(getattr(self, name)) for name in self._carried}
+
+    def set_progress(self, progress: dict[str, Any]) -> None:
+        """Carry on from what :meth:`get_progress` gave. Call it before the first reset."""
+        for name in self._carried:
+            setattr(self, name, copy.deepcopy(progress[name.lstrip("_")]))
 
     def _stateful_below(self) -> Any:
         env: Any = self.env
@@ -38,7 +55,6 @@ class TrainingWrapper(VectorWrapper):
         return env
 
 
-def outcomes_and_scores(info: dict[str, Any]) -> tuple[Any, Any]:
-    """Those of the games that a step ended, in any autoreset mode. The other games' entries mean nothing."""
-    final = info.get("final_info", info)
-    return final["outcome"], final["score"]
+def final_info(info: dict[str, Any]) -> dict[str, Any]:
+    """The info of the games that a step ended, in any autoreset mode. The other games' entries mean nothing."""
+    return info.get("final_info", info)

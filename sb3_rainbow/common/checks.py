@@ -2,48 +2,23 @@
 
 import difflib
 import inspect
-import math
 from collections.abc import Iterable, Mapping
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from snake_gym.checks import number, positive_number, switch, whole_number
 
-def whole_number(name: str, value: Any, low: int) -> int:
-    """Also takes floats such as 1e6, which is how people write large counts."""
-    is_whole = isinstance(value, Integral) or (isinstance(value, float | np.floating) and value.is_integer())
-    if isinstance(value, bool) or not is_whole or value < low:
-        raise ValueError(f"{name}={value!r} is not allowed: use a whole number of at least {low}.")
-    return int(value)
-
-
-def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    if not is_number or not low <= value <= high:
-        raise ValueError(f"{name}={value!r} is not allowed: use a finite number from {low} to {high}.")
-    return float(value)
-
-
-def positive_number(name: str, value: Any, high: float = math.inf) -> float:
-    if number(name, value, 0, high) == 0:
-        raise ValueError(f"{name}={value!r} is not allowed: use a number above 0.")
-    return float(value)
-
-
-def switch(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name}={value!r} is not allowed: use True or False.")
-    return bool(value)
+__all__ = ["known_names", "number", "parameters_of", "plain", "positive_number", "switch", "whole_number"]
 
 
 def known_names(owner: str, given: Iterable[str], known: Iterable[str], hints: Mapping[str, str] | None = None) -> None:
     known = list(known)
     for name in given:
         if name not in known:
-            close = [f"did you mean {each!r}?" for each in difflib.get_close_matches(name, known, n=1)]
-            hint = (hints or {}).get(name) or next(iter(close), "see docs/rainbow.md")
-            raise TypeError(f"{owner} {name!r}: {hint}")
+            close = difflib.get_close_matches(name, known, n=1)
+            guess = f"did you mean {close[0]!r}?" if close else "see docs/rainbow.md"
+            raise TypeError(f"{owner} {name!r}: {(hints or {}).get(name, guess)}")
 
 
 def parameters_of(kind: type) -> set[str]:

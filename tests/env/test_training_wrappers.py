@@ -102,6 +102,25 @@ def test_a_stack_resumes_exactly():
         twin.set_state(env.unwrapped.get_state())
 
 
+def test_progress_carries_a_stack_on_with_new_games():
+    def layers(env):
+        return [env, env.env, env.env.env, env.env.env.env]
+
+    env, twin = stack(), stack()
+    env.reset(seed=0)
+    play(env, 600)
+    for old, new in zip(layers(env), layers(twin), strict=True):
+        new.set_progress(old.get_progress())
+    twin.reset(seed=1)
+    death, restarts, lanes, curriculum = layers(twin)
+    assert (death.penalty, lanes.get_progress()) == (4.8, {"steps": 4800})
+    assert (curriculum.level, curriculum.success) == (1, layers(env)[3].success)
+    assert sorted(twin.unwrapped.get_sizes()[:, 0]) == [4] * 4 + [6] * 4
+    assert len(restarts.get_progress()["links"]) == 8
+    np.testing.assert_equal(restarts.get_progress(), env.env.get_progress())
+    assert any(twin.reset()[0][:, 3:, :4, :4].sum(axis=(1, 2, 3)).max() > 3 for _ in range(9))
+
+
 def test_a_seed_repeats_the_restarts():
     env, runs = LateRestarts(games(8, height=4, width=4)), []
     for _ in range(2):

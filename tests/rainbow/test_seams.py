@@ -107,7 +107,7 @@ def test_imports_run_one_way_and_only_two_places_know_snake():
         )
         of_snake = {name for name in modules if name.startswith(("snake_gym", "sb3_rainbow.snake"))}
         if part not in ("snake", "experiments", "__init__"):
-            assert of_snake <= {"snake_gym", "snake_gym.compiling", "snake_gym.threads"}, path
+            assert of_snake <= {"snake_gym", "snake_gym.checks", "snake_gym.compiling", "snake_gym.threads"}, path
     graphlib.TopologicalSorter(uses).prepare()
     assert not any("experiments" in used for used in uses.values())
     assert len(list(PACKAGE.glob("*.py"))) <= 10
