@@ -4,6 +4,7 @@ import contextlib
 import functools
 import multiprocessing
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ _MIN_THREADED_BYTES = 200_000
 # numba's portable thread pool aborts the process when two Python threads enter it at once.
 _MAIN_THREAD = threading.main_thread()
 _STALL_SECONDS = 0.001  # Under a scheduler's time slice, and over the time to wake a thread.
+_SLOWEST_BYTES_PER_SECOND = 1e9
 _REST_PER_STALL = 30
 _MAX_REST_SECONDS = 0.25
 
@@ -24,11 +26,11 @@ _resting_until = 0.0
 
 def threads_for(output_bytes: int) -> int:
     """How many threads should share a job that writes this much."""
-    if output_bytes < _MIN_THREADED_BYTES or _reasons_for_serial or threading.current_thread() is not _MAIN_THREAD:
+    if output_bytes < _MIN_THREADED_BYTES or _reasons_for_serial:
         return 1
-    if time.perf_counter() < _resting_until:
+    if threading.current_thread() is not _MAIN_THREAD or time.perf_counter() < _resting_until:
         return 1
-    return min(_pool().get_num_threads(), 2 * output_bytes // _MIN_THREADED_BYTES)
+    return min(started_numba().get_num_threads(), 2 * output_bytes // _MIN_THREADED_BYTES)
 
 
 @contextlib.contextmanager
@@ -49,24 +51,40 @@ def run_threaded(kernel: Callable[..., None], output_bytes: int, *arguments: Any
     global _resting_until
     started = time.perf_counter()
     kernel(*arguments)
-    seconds, job = time.perf_counter() - started, (kernel, output_bytes.bit_length())
+    seconds = time.perf_counter() - started
+    job = (kernel, output_bytes.bit_length())
     _fastest_seconds[job] = min(seconds, _fastest_seconds.get(job, seconds))
-    # The second test catches a job that has never yet run undisturbed: no kernel is slower than 1 GB/s.
-    stall = seconds - min(4 * _fastest_seconds[job], output_bytes / 1e9)
+    # The second bound is for a job that has never yet run undisturbed.
+    expected_at_most = min(4 * _fastest_seconds[job], output_bytes / _SLOWEST_BYTES_PER_SECOND)
+    stall = seconds - expected_at_most
     if stall > _STALL_SECONDS:
         _resting_until = started + seconds + min(_REST_PER_STALL * stall, _MAX_REST_SECONDS)
 
 
 @functools.cache
-def _pool() -> Any:
+def started_numba() -> Any:
+    """numba, with its thread pool started. Call it from the main thread: TBB hangs at exit if another started it."""
     import numba
 
-    # Starting the pool sets OpenMP's thread count for the calling thread, which is where torch keeps
-    # its own. From a throwaway thread, that leaves torch.set_num_threads() as the user set it.
-    starter = threading.Thread(target=numba.get_num_threads)
-    starter.start()
-    starter.join()
+    if sys.platform == "darwin" and "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
+        # torch brings its own OpenMP there, and a process that starts a second one is aborted.
+        numba.config.THREADING_LAYER_PRIORITY = ["tbb", "workqueue", "omp"]  # type: ignore[attr-defined]
+    with _keeping_torchs_thread_count():
+        numba.get_num_threads()
     return numba
+
+
+@contextlib.contextmanager
+def _keeping_torchs_thread_count() -> Iterator[None]:
+    """torch keeps its count in OpenMP, where starting numba's pool overwrites it."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        yield
+        return
+    count = torch.get_num_threads()
+    yield
+    if torch.get_num_threads() != count:
+        torch.set_num_threads(count)
 
 
 def _note_fork() -> None:

@@ -62,12 +62,33 @@ def test_a_forked_child_keeps_to_one_thread(fork, tmp_path):
     assert run_python(code, tmp_path, NUMBA_NUM_THREADS="2") == ["1", "2"]
 
 
+def test_the_main_thread_starts_the_pool_and_torch_keeps_its_thread_count(tmp_path):
+    code = f"""
+import threading, numba, torch
+from snake_gym.threads import threads_for
+torch.set_num_threads(3)
+threading.Thread.start = None
+print(threads_for({LARGE}), torch.get_num_threads())
+"""
+    assert run_python(code, tmp_path, NUMBA_NUM_THREADS="2") == ["2", "3"]
+
+
+def test_macos_starts_no_second_openmp(tmp_path):
+    code = f"""
+import sys, numba
+from snake_gym.threads import threads_for
+sys.platform = "darwin"
+print(threads_for({LARGE}), numba.threading_layer())
+"""
+    assert run_python(code, tmp_path, NUMBA_NUM_THREADS="2") in (["2", "workqueue"], ["2", "tbb"])
+
+
 @pytest.fixture
 def clock(monkeypatch):
     """Four cores, and a clock that moves only when told to."""
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(threads, "time", SimpleNamespace(perf_counter=lambda: clock.now))
-    monkeypatch.setattr(threads, "_pool", lambda: SimpleNamespace(get_num_threads=lambda: 4))
+    monkeypatch.setattr(threads, "started_numba", lambda: SimpleNamespace(get_num_threads=lambda: 4))
     monkeypatch.setattr(threads, "_resting_until", 0.0)
     return clock
 

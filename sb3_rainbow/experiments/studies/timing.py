@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import numba
 import torch as th
 
 from sb3_rainbow.experiments.runs.building import build_model
 from sb3_rainbow.experiments.runs.settings import RunSettings
+from snake_gym.threads import started_numba
 
 _TURNS = 9
 _TURN_SECONDS = 1.0
@@ -19,7 +19,9 @@ _TURN_SECONDS = 1.0
 @contextmanager
 def _thread_limit(threads: int) -> Iterator[None]:
     """A run's own limits. The env's threads count too: one that waits for a busy core stalls the step."""
-    torch_threads, numba_threads = th.get_num_threads(), numba.get_num_threads()
+    numba = started_numba()
+    torch_threads = th.get_num_threads()
+    numba_threads = numba.get_num_threads()
     numba.set_num_threads(min(threads, numba_threads))
     th.set_num_threads(threads)
     try:
