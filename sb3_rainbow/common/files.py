@@ -1,6 +1,7 @@
 """Where a saved file goes, how it gets there whole, and the version that it carries."""
 
 import os
+import pickle
 import shutil
 import time
 import uuid
@@ -65,20 +66,28 @@ def write_text(path: Path, text: str) -> None:
 
 def _kind_of(path: Path) -> Kind | None:
     with suppress(OSError, zipfile.BadZipFile), path.open("rb") as file:
-        if file.read(1) == b"\x80":  # A pickle's first byte.
+        if file.read(1) == pickle.PROTO:
             return "buffer"
         return "model" if "data" in zipfile.ZipFile(file).namelist() else "policy"
     return None
 
 
 def path_for(name: str | os.PathLike[str], kind: Kind) -> Path:
-    """The file that a name stands for. It gains the kind's suffix, unless it has one that no other kind is using."""
+    """The file that a name stands for: the name with the kind's suffix added, unless it ends in .zip or .pkl.
+
+    A file of this kind under the bare name, as earlier releases wrote some, is still the one. A file of another kind
+    never is.
+    """
     exact = Path(name)
-    suffixed, found = Path(f"{exact}{_SUFFIXES[kind]}"), _kind_of(exact)
-    if found is not None:
-        return exact if found == kind else suffixed
-    has_suffix = exact.suffix[1:].isalpha() or kind == "policy"  # Not "rate0.001". SB3 adds none to a policy's name.
-    return exact if exact.suffix == _SUFFIXES[kind] or (has_suffix and not suffixed.exists()) else suffixed
+    suffixed = Path(f"{exact}{_SUFFIXES[kind]}")
+    kind_found = _kind_of(exact)
+    if kind_found is not None:
+        return exact if kind_found == kind else suffixed
+    suffix = exact.suffix.lower()
+    if suffix == _SUFFIXES[kind]:
+        return exact
+    is_complete = suffix in (".zip", ".pkl") or kind == "policy"  # SB3 adds no suffix to a policy's name.
+    return exact if is_complete and not suffixed.exists() else suffixed
 
 
 def writing(file: File, kind: Kind) -> AbstractContextManager[IO[bytes]]:

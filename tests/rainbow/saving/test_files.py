@@ -208,6 +208,18 @@ def test_files_of_different_kinds_never_share_a_path(name, order, tmp_path):
     np.testing.assert_array_equal(model.policy.load(path, "cpu").parameters_to_vector(), weights(model))
 
 
+@pytest.mark.parametrize("name", ["model.final", "run.v2.best", "weights.pth"])
+def test_a_name_with_a_dot_gains_its_suffix_and_a_file_without_one_is_still_found(name, tmp_path):
+    model, path = tiny_model().learn(40), tmp_path / name
+    model.save(path)
+    model.save_replay_buffer(path)
+    assert sorted(each.name for each in tmp_path.iterdir()) == [f"{name}.pkl", f"{name}.zip"]
+    (tmp_path / f"{name}.zip").rename(path)
+    assert RainbowDQN.load(path).num_timesteps == 40
+    model.learn(10, reset_num_timesteps=False).save(path)
+    assert RainbowDQN.load(path).num_timesteps == 50
+
+
 @pytest.mark.skipif(os.name == "nt", reason="POSIX permissions")
 def test_saving_over_a_file_keeps_its_permissions(tmp_path):
     model, path = tiny_model(), tmp_path / "private.zip"
