@@ -37,4 +37,12 @@ def test_the_optuna_samplers_settings_train_and_come_back_from_a_stored_trial():
     for _ in range(3):
         settings = sampler["sample_rainbow_params"](trial := study.ask(), 2, 1, {})
         assert settings == sampler["convert_rainbow_params"](trial.params)
+        assert isinstance(settings["learning_rate"], float) and "policy_kwargs" not in settings
         assert RainbowDQN("MlpPolicy", "CartPole-v1", learning_starts=20, **settings).learn(60).n_updates > 0
+
+
+def test_a_trial_that_diverges_raises_what_rl_zoo_prunes_on():
+    algorithm = runpy.run_path(str(EXAMPLES / "rl_zoo" / "algorithm.py"))["ZooRainbowDQN"]
+    with pytest.raises(ValueError) as caught:
+        algorithm("MlpPolicy", "CartPole-v1", learning_starts=20, learning_rate=1e38, seed=0).learn(200)
+    assert isinstance(caught.value.__cause__, FloatingPointError)
