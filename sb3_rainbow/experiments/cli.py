@@ -15,12 +15,13 @@ from sb3_rainbow.experiments.stopping import STOPPED_STATUS, on_stop_signals
 from sb3_rainbow.experiments.studies import BUILT_IN_STUDIES
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
+_SCALES = {"k": 1e3, "m": 1e6}
 
 
 def _count(text: str) -> int:
     """A whole number, also as 8e6, 8M, 500k or 8_000_000."""
     try:
-        scale = {"k": 1e3, "m": 1e6}.get(text[-1:].lower())
+        scale = _SCALES.get(text[-1:].lower())
         value = round(float(text[:-1]) * scale, 6) if scale else float(text)
         if value.is_integer() and value >= 0:
             return int(text) if text.isdigit() else int(value)
@@ -52,6 +53,9 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     assignments: dict[str, Any] = {"action": "append", "type": _assignment, "default": [], "metavar": "KEY=VALUE"}
+    network_help = f"a run folder, a model file or a shipped agent ({', '.join(AGENTS)})"
+    model_help = f"{network_help}, or a solver ({', '.join(SOLVER_NAMES)})"
+
     train = command("train", "train an agent, evaluate it, and leave a run folder")
     train.add_argument("--preset", choices=PRESETS, help="a recipe for Snake (default: self-taught-quick)")
     train.add_argument("--steps", type=_count, metavar="N", help="transitions over all envs")
@@ -60,10 +64,10 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--out", type=Path, metavar="DIR", help="a new or empty folder (default: under runs/)")
     train.add_argument("--checkpoint-every", type=_count, metavar="STEPS", help="as well as every minute")
     train.add_argument("--set", **assignments, help="a hyperparameter or setting, such as prioritized=false")
-    train.add_argument("--resume", type=Path, metavar="DIR", help="carry on from this run's last checkpoint")
+    train.add_argument("--max-steps", type=_count, metavar="N", help="when to cut off a game in evaluations")
+    train.add_argument("--resume", type=Path, metavar="RUN", help="carry this run on; with --steps, to N steps in all")
+    train.add_argument("--from", dest="start_model", metavar="MODEL", help=f"start from the weights of {network_help}")
 
-    network_help = f"a run folder, a model file or a shipped agent ({', '.join(AGENTS)})"
-    model_help = f"{network_help}, or a solver ({', '.join(SOLVER_NAMES)})"
     evaluating = command("evaluate", "play seeded games with noise off and on")
     evaluating.add_argument("model", metavar="MODEL", help=model_help)
     evaluating.add_argument("--games", type=_count, default=256, metavar="N")
@@ -77,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     watch.add_argument("--seed", type=_count, default=0, metavar="S")
     watch.add_argument("--noise", action="store_true", help="play with the learned noise")
     watch.add_argument("--explain", action="store_true", help="show each action's return distribution and value")
-    watch.add_argument("--speed", type=_count, default=60, help="steps a second in the window")
+    watch.add_argument("--speed", type=_count, metavar="N", help="steps a second in the window (default: 60)")
 
     export = command("export", "write a model as an ONNX graph from observations to Q-values")
     export.add_argument("model", metavar="MODEL", help=network_help)

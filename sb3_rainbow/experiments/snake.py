@@ -1,5 +1,6 @@
 """All that the command line and studies know about Snake. Slow imports wait, as the parser reads the presets."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -13,12 +14,16 @@ if TYPE_CHECKING:
 DEFAULT_ENV = "Snake-20x20-v0"
 SOLVER_NAMES = ("random", "greedy", "cycle", "cell_tree")
 AGENTS = {"pretrained": "lanes", "self-taught": "self-taught"}  # Their names as a MODEL, and in load_pretrained.
+PENALTIES = ("lane_penalty", "crash_penalty", "pocket_penalty")
+_LARGEST_BOARD_COLUMN = "rollout/largest_board_cells"
 LIVE_LENGTH_COLUMN = "rollout/live_length_mean"
-CURVES = {LIVE_LENGTH_COLUMN: "length of live snakes", "rollout/largest_board_cells": "cells of the largest board"}
+CURVES = {LIVE_LENGTH_COLUMN: "length of live snakes", _LARGEST_BOARD_COLUMN: "cells of the largest board"}
 
-_CURRICULUM, _MIX = "snake_gym.curricula:SizeCurriculum", "snake_gym.curricula:MixedSizes"
-_RESTARTS, _DEATH = "snake_gym.restarts:LateRestarts", "snake_gym.penalties:DeathPenalty"
-_LARGEST = 20  # Among a preset's sizes, it stands for the env's own board.
+_CURRICULUM = "snake_gym.curricula:SizeCurriculum"
+_MIX = "snake_gym.curricula:MixedSizes"
+_RESTARTS = "snake_gym.restarts:LateRestarts"
+_DEATH = "snake_gym.penalties:DeathPenalty"
+_LARGEST = (20, 20)  # Among a preset's sizes, it stands for the env's own board.
 
 # docs/presets.md gives each preset as Python, with its reasons. Evaluation always uses the default rules.
 _FEW_GAMES: dict[str, Any] = {"n_envs": 256, "buffer_size": 500_000, "noisy": False, "prioritized": False}
@@ -72,9 +77,13 @@ def is_snake(env_id: str) -> bool:
 def preset(name: str | None, asked: "RunSettings") -> dict[str, Any]:
     """The named preset, or the default for these settings, less what they take the place of."""
     name = name or _default_preset(asked)
-    given, recipe = asked.hyperparameters, PRESETS.get(name, {})
-    replaced = {"head"} if _NEEDING_ATOMS & given.keys() else set()
-    replaced |= {"v_min"} if isinstance(given.get("head"), dict) else set()  # Its range is among its own arguments.
+    recipe = PRESETS.get(name, {})
+    given = asked.hyperparameters
+    replaced = set()
+    if _NEEDING_ATOMS & given.keys():
+        replaced.add("head")
+    if isinstance(given.get("head"), dict):  # Its range is among its own arguments.
+        replaced.add("v_min")
     if any(key.startswith("exploration") for key in given):
         replaced.add("exploration")
     return {key: value for key, value in recipe.items() if key not in replaced}
@@ -91,43 +100,81 @@ def _default_preset(asked: "RunSettings") -> str:
     default_network = asked.policy in (None, "SnakePolicy") and "features_extractor_class" not in network
     if not (default_task and default_network) or asked.wrappers:
         return "plain"
-    return "quick" if _is_shaped(asked) else "self-taught-quick"
+    return "quick" if is_shaped(asked) else "self-taught-quick"
 
 
-def on_own_board(wrappers: list[Any], settings: "RunSettings") -> list[Any]:
-    """A preset's wrappers, with their sizes cut or stretched to the env's board."""
-    if not is_snake(settings.env):
-        raise ValueError(f"That preset is a recipe for Snake, not for {settings.env}: leave it out.")
+def preset_for_agent(name: str, asked: "RunSettings") -> str:
+    """The default for a run that starts from a shipped agent: the recipe that it learned by, where that fits."""
+    default = _default_preset(asked)
+    return "quick" if default == "self-taught-quick" and AGENTS[name] == "lanes" else default
+
+
+def is_of_a_recipe(wrapper: Any) -> bool:
+    """Whether an entry of ``wrappers`` is one of those that presets bring."""
+    return any(name in wrapper for name in (_CURRICULUM, _MIX, _RESTARTS, _DEATH))
+
+
+def board_of(settings: "RunSettings") -> list[int]:
+    """The height and width of the training env."""
     with gym.make(settings.env, **settings.env_kwargs | settings.training_env_kwargs) as env:
         config = env.get_wrapper_attr("batch").config
-    board = [config.height, config.width]
-
-    def fitted(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        if name not in (_CURRICULUM, _MIX):
-            return arguments
-        sizes = [board if size == _LARGEST else np.minimum(size, board).tolist() for size in arguments["sizes"]]
-        return arguments | {"sizes": sizes[: sizes.index(board) + 1] if name == _CURRICULUM else sizes}
-
-    return [{name: fitted(name, arguments)} for entry in wrappers for name, arguments in entry.items()]
+    return [config.height, config.width]
 
 
-def _is_shaped(settings: "RunSettings") -> bool:
-    return bool(settings.lane_penalty or settings.crash_penalty or settings.pocket_penalty)
+def on_own_board(wrappers: list[Any], settings: "RunSettings", largest: Sequence[int] = _LARGEST) -> list[Any]:
+    """A recipe's wrappers, with their sizes cut or stretched from its ``largest`` board to the env's."""
+    if not is_snake(settings.env):
+        raise ValueError(f"That recipe is for Snake, not for {settings.env}: leave out --preset or --env.")
+    board = board_of(settings)
+
+    def fitted(entry: Any) -> Any:
+        if not (isinstance(entry, dict) and entry.keys() & {_CURRICULUM, _MIX}):
+            return entry
+        ((name, arguments),) = entry.items()
+        sizes = [
+            board if np.equal(size, largest).all() else np.minimum(size, board).tolist() for size in arguments["sizes"]
+        ]
+        if name == _CURRICULUM and board in sizes:
+            sizes = sizes[: sizes.index(board) + 1]
+        return {name: arguments | {"sizes": sizes}}
+
+    return [fitted(entry) for entry in wrappers]
 
 
-def shaped(env: Any, settings: "RunSettings", steps_done: int) -> Any:
+def is_shaped(settings: "RunSettings") -> bool:
+    return any(getattr(settings, name) for name in PENALTIES)
+
+
+def shaped(env: Any, settings: "RunSettings") -> Any:
     """``env`` with the run's training rewards."""
-    if not _is_shaped(settings):
+    if not is_shaped(settings):
         return env
     from snake_gym.lanes import LaneShaping
 
-    phase_in = max(0, settings.phase_in_steps - steps_done)
-    return LaneShaping(env, settings.lane_penalty, settings.crash_penalty, phase_in, settings.pocket_penalty)
+    return LaneShaping(
+        env, settings.lane_penalty, settings.crash_penalty, settings.phase_in_steps, settings.pocket_penalty
+    )
+
+
+def progress_from_log(wrapper: Any, steps: int, rows: list[dict[str, float]]) -> dict[str, Any] | None:
+    """A training wrapper's progress after this many steps, where the steps or the log show it."""
+    from snake_gym.curricula import SizeCurriculum
+    from snake_gym.lanes import LaneShaping
+    from snake_gym.penalties import DeathPenalty
+
+    if type(wrapper) in (DeathPenalty, LaneShaping):
+        return {"steps": steps}
+    if type(wrapper) is SizeCurriculum:
+        most_cells = max((row.get(_LARGEST_BOARD_COLUMN, 0) for row in rows), default=0)
+        cells = [height * width for height, width in wrapper.sizes]
+        return {"level": cells.index(most_cells) if most_cells in cells else 0, "recent": []}
+    return None
 
 
 def describe_training(settings: "RunSettings") -> str:
     notes = [f"lane penalty {settings.lane_penalty:g}"] if settings.lane_penalty else []
-    notes += ["some on smaller boards" for name in (_CURRICULUM, _MIX) if name in str(settings.wrappers)]
+    if any(name in str(settings.wrappers) for name in (_CURRICULUM, _MIX)):
+        notes.append("some on smaller boards")
     return "".join(f", {note}" for note in notes)
 
 
@@ -152,11 +199,13 @@ def live_figures(env: Any) -> dict[str, float]:
 
     if not isinstance(env, SnakeVectorEnv):
         return {}
-    snakes, in_lane = env.batch.games.snakes, moved_in_lane(env.batch.games)
+    snakes = env.batch.games.snakes
+    in_lane = moved_in_lane(env.batch.games)
     cells = snakes["height"].astype(int) * snakes["width"]
-    figures = {LIVE_LENGTH_COLUMN: snakes["length"].mean(), "rollout/largest_board_cells": cells.max()}
+    figures = {LIVE_LENGTH_COLUMN: snakes["length"].mean(), _LARGEST_BOARD_COLUMN: cells.max()}
     figures["rollout/keep_right_share"] = in_lane.mean()
-    if (is_late := 2 * snakes["length"] >= cells).any():
+    is_late = 2 * snakes["length"] >= cells
+    if is_late.any():
         figures["rollout/late_keep_right_share"] = in_lane[is_late].mean()
     return {name: float(value) for name, value in figures.items()}
 

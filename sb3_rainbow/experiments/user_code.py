@@ -10,8 +10,8 @@ from sb3_rainbow.policies.exploration import EXPLORATIONS
 from sb3_rainbow.policies.risk import RISKS
 from sb3_rainbow.targets import TARGETS
 
-_PARTS: dict[str, Any] = {"head": HEADS, "target": TARGETS, "exploration": EXPLORATIONS, "risk": RISKS}
-_NAME_OR_CLASS = (*_PARTS, "policy", "learning_rate")
+PARTS: dict[str, Any] = {"head": HEADS, "target": TARGETS, "exploration": EXPLORATIONS, "risk": RISKS}
+_NAME_OR_CLASS = (*PARTS, "policy", "learning_rate")
 _ALWAYS_CODE = ("_class", "_fn", "func")
 
 
@@ -36,7 +36,9 @@ def imported(setting: str, name: Any) -> Any:
 
 
 def name_and_arguments(setting: str, entry: Any) -> tuple[str, dict[str, Any]]:
-    name, arguments = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, {})
+    """From a name, or from a table that maps one name to its arguments."""
+    has_arguments = isinstance(entry, dict) and len(entry) == 1
+    name, arguments = next(iter(entry.items())) if has_arguments else (entry, {})
     if not (isinstance(name, str) and isinstance(arguments, dict)):
         raise ValueError(f"{setting} has {entry!r}: write 'module:Name', or {{'module:Name': {{KEY: VALUE}}}}.")
     return name, with_code(arguments, "arguments")
@@ -44,19 +46,28 @@ def name_and_arguments(setting: str, entry: Any) -> tuple[str, dict[str, Any]]:
 
 def with_code(value: Any, key: str = "") -> Any:
     """``value`` with names replaced by what they name, under the keys that take code. Other text stays text."""
-    if isinstance(value, dict) and key in _PARTS:
+    if isinstance(value, dict) and key in PARTS:
         name, arguments = name_and_arguments(key, value)
-        return (_PARTS[key].get(name) or imported(key, name))(**arguments)
-    if isinstance(value, dict):  # Only at the top does a name such as "target" mean RainbowDQN's argument.
-        return {name: with_code(part, "_" if key and name in _NAME_OR_CLASS else name) for name, part in value.items()}
-    if isinstance(value, str) and (str(key).endswith(_ALWAYS_CODE) or (key in _NAME_OR_CLASS and ":" in value)):
-        return imported(key, value)
+        part_class = PARTS[key].get(name) or imported(key, name)
+        return part_class(**arguments)
+    if isinstance(value, dict):
+        entries = {}
+        for name, entry in value.items():
+            is_namesake = bool(key) and name in _NAME_OR_CLASS  # Only at the top is "target" RainbowDQN's argument.
+            entries[name] = with_code(entry, "arguments" if is_namesake else name)
+        return entries
+    if isinstance(value, str):
+        is_always_code = str(key).endswith(_ALWAYS_CODE)
+        names_a_module = key in _NAME_OR_CLASS and ":" in value
+        if is_always_code or names_a_module:
+            return imported(key, value)
     return value
 
 
 def modules_from_current_folder() -> dict[str, bytes]:
     """The source of each module imported from there, by its relative path."""
-    here, sources = Path.cwd(), {}
+    here = Path.cwd()
+    sources = {}
     for name, module in list(sys.modules.items()):
         stem = name.replace(".", "/")
         for relative in (f"{stem}.py", f"{stem}/__init__.py"):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from sb3_rainbow import RainbowDQN, evaluate, load_pretrained
 from sb3_rainbow.experiments.cli import main
-from sb3_rainbow.experiments.runs.building import checked_model, task_for
+from sb3_rainbow.experiments.runs.building import check, task_for
 from sb3_rainbow.experiments.runs.folder import RunFolder
 from sb3_rainbow.experiments.runs.settings import settings_for
 from sb3_rainbow.experiments.snake import PRESETS, SOLVER_NAMES
@@ -77,6 +77,11 @@ def test_train_takes_any_discrete_env(env_id, tmp_path):
         (["train", "--device", "abacus"], "abacus"),
         (["train", "--resume", "nowhere"], "not a run folder"),
         (["train", "--resume", "nowhere", "--seed", "0"], "leave out --seed"),
+        (["train", "--resume", "nowhere", "--steps", "5"], "not a run folder"),
+        (["train", "--resume", "nowhere", "--from", "pretrained"], "give only one"),
+        (["train", "--from", "greedy"], "no weights"),
+        (["train", "--from", "nothing"], "no model at nothing"),
+        (["train", "--set", "policy_kwargs.net_arch=[1000000000000]"], "does not fit in memory"),
         (["evaluate", "nothing"], "no model at nothing"),
         (["evaluate", "pretrained", "--env", "CartPole-v1"], "no pretrained agent"),
         (["evaluate", "cycle", "--env-set", "height=5", "--env-set", "width=5"], "odd"),
@@ -85,13 +90,15 @@ def test_train_takes_any_discrete_env(env_id, tmp_path):
 )
 def test_mistakes_are_named_and_leave_nothing_behind(arguments, message, tmp_path, capsys):
     assert main(arguments) == 2
-    assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+    error = capsys.readouterr().err
+    assert message in error and "Traceback" not in error and not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_presets_build_and_are_evaluated_on_the_default_rules(preset):
     settings = settings_for(preset, {})
-    checked_model(settings.updated({"buffer_size": 10_000}), "cpu")
+    small = settings.updated({"buffer_size": 10_000})
+    assert check(small, "cpu").settings == small  # None of them is without effect.
     assert (task := task_for(settings)).id == settings.env and not (task.kwargs or task.vector_wrappers)
 
 
@@ -126,7 +133,7 @@ def test_the_default_curriculum_ends_on_the_envs_own_board(board, sizes):
     ],
 )
 def test_a_users_setting_outranks_the_default_presets_parts(changes):
-    model = checked_model(settings_for(None, changes | {"buffer_size": 10_000}), "cpu")
+    model = check(settings_for(None, changes | {"buffer_size": 10_000}), "cpu").model
     assert (model.policy.head.outputs_per_action > 1) == bool(changes.keys() - {"exploration_final_eps", "noisy"})
     assert model.hyperparameters.uses_epsilon == ("exploration_final_eps" in changes)
 

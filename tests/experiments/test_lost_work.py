@@ -5,6 +5,7 @@ import math
 import shutil
 import signal
 from pathlib import Path, PureWindowsPath
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from toy_envs import weights
 from sb3_rainbow import RainbowDQN
 from sb3_rainbow.experiments import stopping
 from sb3_rainbow.experiments.cli import main
-from sb3_rainbow.experiments.command_line import players
+from sb3_rainbow.experiments.command_line import players, watching
 from sb3_rainbow.experiments.command_line.actions import resume_command
 from sb3_rainbow.experiments.runs import training, validation
 from sb3_rainbow.experiments.runs.folder import STEPS_COLUMN, RunFolder
@@ -143,6 +144,35 @@ def test_a_checkpoint_that_does_not_fit_costs_only_the_buffer(monkeypatch, capsy
     run.train()
     assert steps_of(folder.model) == 1600 and folder.read_log()[: len(log)] == log
     assert np.diff([row["rollout/games"] for row in folder.read_log()]).min() >= 0
+
+
+def test_a_checkpoint_makes_way_for_the_model_on_a_full_disk(monkeypatch, capsys):
+    folder, save_model = stopped(new_folder(), 160), training.save_model
+
+    def save_if_there_is_room(model, path):
+        if folder.checkpoint.exists():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save_model(model, path)
+
+    monkeypatch.setattr(training, "save_model", save_if_there_is_room)
+    train(folder)
+    assert steps_of(folder.model) == 1600 and "to make room" in capsys.readouterr().err
+
+
+def test_a_checkpoint_that_leaves_no_room_for_a_model_is_not_kept(monkeypatch, capsys):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+    folder = stopped(new_folder(), 160)
+    assert steps_of(folder.model) == 160 and not folder.checkpoint.exists()
+    assert "no room for the next model" in capsys.readouterr().err
+
+
+def test_a_stop_while_the_gif_is_recorded_is_made_up_for(monkeypatch, capsys):
+    folder = new_folder()
+    with monkeypatch.context() as patch:
+        patch.setattr(watching, "save_gif", lambda *_: signal.raise_signal(signal.SIGTERM))
+        assert main(["train", "--resume", "run"]) == 130 and "Carry on with" in capsys.readouterr().out
+    assert not folder.gif.exists()
+    assert main(["train", "--resume", "run"]) == 0 and folder.gif.read_bytes().startswith(b"GIF")
 
 
 @pytest.mark.parametrize(("buffer_size", "resumes_from"), [(2000, 160), (320, 800)])

@@ -107,6 +107,20 @@ def test_another_algorithm_resumes_with_its_buffer():
     assert folder.read_log()[-1][STEPS_COLUMN] == 320 and not folder.replay_buffer.exists()
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "int('at import')",
+        "class Faulty(Scaled):\n    def __init__(self, env, by): int('when made')",
+        "class Faulty(Scaled):\n    def reward(self, reward): return len(reward)",
+    ],
+)
+def test_an_error_in_the_users_code_keeps_its_traceback(source, capsys):
+    Path("mine.py").write_text(MODULE + source)
+    assert main(["train", "--env", "CartPole-v1", "--set", "wrappers=[{'mine:Faulty': {'by': 2}}]"]) == 2
+    assert 'mine.py", line' in capsys.readouterr().err
+
+
 def test_only_keys_that_take_code_import_anything():
     given = {"name": "os:getcwd", "head": "quantile", "nested": {"activation_fn": "torch.nn:Tanh", "target": "a:b"}}
     assert with_code(given) == given | {"nested": {"activation_fn": th.nn.Tanh, "target": "a:b"}}

@@ -1,5 +1,6 @@
 """The callbacks that a run's settings ask for."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +23,8 @@ class LogBySteps(BaseCallback):
         self._gap = max(1, steps // _LOG_ROWS)
 
     def _on_step(self) -> bool:
-        if self.num_timesteps % self._gap < self.model.n_envs:
+        row_is_due = self.num_timesteps % self._gap < self.model.n_envs
+        if row_is_due:
             self.model.dump_logs()
         return True
 
@@ -41,11 +43,19 @@ class BetweenSteps(BaseCallback):
         return True
 
 
+def priming_step(model: Any) -> int:
+    """The start of the first rollout that has enough transitions behind it."""
+    rollout = model.n_envs * model.train_freq.frequency
+    return math.ceil(PRIMING_TRANSITIONS / rollout) * rollout
+
+
 def priming_callback(model: Any, gradient_steps: int) -> BaseCallback:
     """Heavy training on the first transitions, which brings on primacy bias (Nikishin et al. 2022)."""
 
     def prime_once() -> None:
-        if 0 <= model.num_timesteps - PRIMING_TRANSITIONS < model.n_envs * model.train_freq.frequency:
+        rollout = model.n_envs * model.train_freq.frequency
+        has_just_got_enough = PRIMING_TRANSITIONS <= model.num_timesteps < PRIMING_TRANSITIONS + rollout
+        if has_just_got_enough:
             updates = model.n_updates
             model.train(gradient_steps, model.batch_size)
             model.n_updates = updates  # So that beta and resets keep the schedule of an unprimed run.
@@ -53,14 +63,23 @@ def priming_callback(model: Any, gradient_steps: int) -> BaseCallback:
     return BetweenSteps(prime_once)
 
 
+def most_updates(model: Any, settings: RunSettings) -> float:
+    """The gradient steps that the run would make if it had no warm-up."""
+    if model.gradient_steps < 0:
+        return settings.steps
+    rollouts = settings.steps / (model.n_envs * model.train_freq.frequency)
+    return rollouts * model.gradient_steps
+
+
 def reset_callback(model: Any, settings: RunSettings) -> PeriodicResetCallback:
     """``resets.times`` spreads that many resets evenly over the run. Other keys are the callback's."""
     if not isinstance(model, OffPolicyAlgorithm):
         raise ValueError(f"resets need a replay buffer to relearn from, and {type(model).__name__} has none.")
     arguments = dict(settings.resets)
-    if "times" in arguments:
-        times = checks.whole_number("resets.times", arguments.pop("times"), 1)
-        rollouts = settings.steps / (model.n_envs * model.train_freq.frequency)  # type: ignore[union-attr]
-        updates = settings.steps if model.gradient_steps < 0 else rollouts * model.gradient_steps
-        return PeriodicResetCallback(max(1, round(updates / (times + 1))), max_resets=times, **arguments)
-    return PeriodicResetCallback(**arguments)
+    if "times" not in arguments:
+        return PeriodicResetCallback(**arguments)
+    times = checks.whole_number("resets.times", arguments.pop("times"), 1)
+    if arguments.keys() & {"every_gradient_steps", "max_resets"}:
+        raise ValueError("resets.times sets every_gradient_steps and max_resets: give it or them, not both.")
+    interval = max(1, round(most_updates(model, settings) / (times + 1)))
+    return PeriodicResetCallback(interval, max_resets=times, **arguments)

@@ -7,7 +7,7 @@ import json
 import pickle
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +18,7 @@ from sb3_rainbow.common.files import FORMAT_VERSION, check_format_version, write
 from sb3_rainbow.experiments.runs.settings import RunSettings
 
 STEPS_COLUMN = "time/total_timesteps"
+STUDY_MANIFEST = "study.json"
 
 
 @contextmanager
@@ -26,7 +27,8 @@ def reading(path: Path, remedy: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, LookupError, AttributeError, EOFError, csv.Error, pickle.PickleError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).replace(str(path), "it").rstrip(".")
+        message = str(error).replace(str(path), "it").rstrip(".")
+        cause = f"it has no {message}" if isinstance(error, KeyError) else message
         raise ValueError(f"{path} cannot be read ({cause}): {remedy}.") from error
 
 
@@ -46,25 +48,29 @@ def read_scores(path: Path, *other_keys: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The files of one run."""
+
     path: Path
 
     @classmethod
     def create(cls, path: Path | None, settings: RunSettings) -> Self:
-        """Claim ``path``, which must be new or empty; by default, the next free name under ``runs``."""
-        if path is None:
-            stem = re.sub(r"[^\w.-]", "_", settings.env)
-            for number in itertools.count(1):
-                path = Path("runs", f"{stem}-{number}")
-                try:
-                    path.mkdir(parents=True)
-                    break
-                except FileExistsError:
-                    continue
-        assert path is not None
-        cls.require_unused(path)
-        folder = cls(path)
+        folder = cls.claim(path, settings.env)
         folder.write_settings(settings)
         return folder
+
+    @classmethod
+    def claim(cls, path: Path | None, env_id: str) -> Self:
+        """``path``, which must be new or empty; by default, the next free name under ``runs``."""
+        if path is not None:
+            cls.require_unused(path)
+            return cls(path)
+        stem = re.sub(r"[^\w.-]", "_", env_id)
+        numbers = itertools.count(1)
+        while True:
+            path = Path("runs", f"{stem}-{next(numbers)}")
+            with suppress(FileExistsError):
+                path.mkdir(parents=True)
+                return cls(path)
 
     @staticmethod
     def require_unused(path: Path) -> None:
@@ -105,6 +111,25 @@ class RunFolder:
         """With the defaults filled in."""
         return self.path / "hyperparameters.json"
 
+    @property
+    def origin(self) -> Path:
+        """Names the model whose weights the run started from, if it did."""
+        return self.path / "started_from.json"
+
+    @property
+    def learning_curve(self) -> Path:
+        return self.path / "learning_curve.png"
+
+    @property
+    def gif(self) -> Path:
+        return self.path / "game.gif"
+
+    @property
+    def is_in_a_study(self) -> bool:
+        """A study keeps its runs as VARIANT/seed-N."""
+        path = self.path.resolve()
+        return path.name.startswith("seed-") and (path.parent.parent / STUDY_MANIFEST).exists()
+
     def lock(self, timeout: float) -> AbstractContextManager[Any]:
         """Keeps two processes from training in one folder."""
         try:
@@ -116,6 +141,10 @@ class RunFolder:
     def evaluation(self) -> Path:
         """Written last, so it marks a finished run."""
         return self.path / "evaluation.json"
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return self.checkpoint.exists() or self.replay_buffer.exists()
 
     def remove_checkpoint(self) -> None:
         self.checkpoint.unlink(missing_ok=True)

@@ -41,16 +41,19 @@ class Totals:
 
     @classmethod
     def from_log(cls, rows: list[dict[str, float]]) -> Self:
-        values: dict[str, Any] = {name: row[key] for row in rows for name, key in _COLUMNS.items() if key in row}
-        return cls(**values)
+        latest: dict[str, Any] = {}
+        for row in rows:
+            latest |= {name: row[column] for name, column in _COLUMNS.items() if column in row}
+        return cls(**latest)
 
 
 class Tracker(BaseCallback):
-    """Keeps the totals, and reports progress."""
+    """Adds each finished game and each step's wall time to ``totals``, and calls ``report`` after every step."""
 
     def __init__(self, report: ProgressReport, totals: Totals) -> None:
         super().__init__()
-        self._report, self.totals = report, totals
+        self._report = report
+        self.totals = totals
         self._recent_mean = math.nan
 
     def _init_callback(self) -> None:
@@ -60,16 +63,20 @@ class Tracker(BaseCallback):
 
     def _add(self, scores: list[float]) -> None:
         totals = self.totals
-        totals.recent_scores = (totals.recent_scores + scores)[-max(100, self.training_env.num_envs) :]
+        window = max(100, self.training_env.num_envs)
+        totals.recent_scores = (totals.recent_scores + scores)[-window:]
         totals.record = max([totals.record, *scores])
-        totals.games, totals.score_sum = totals.games + len(scores), totals.score_sum + sum(scores)
+        totals.games += len(scores)
+        totals.score_sum += sum(scores)
         if totals.recent_scores:
             self._recent_mean = sum(totals.recent_scores) / len(totals.recent_scores)
 
     def _on_step(self) -> bool:
         now = time.perf_counter()
-        self.totals.seconds, self._last_time = self.totals.seconds + now - self._last_time, now
-        if ended := self.locals["dones"].nonzero()[0].tolist():
+        self.totals.seconds += now - self._last_time
+        self._last_time = now
+        ended = self.locals["dones"].nonzero()[0].tolist()
+        if ended:
             infos = [self.locals["infos"][env] for env in ended]
             if self._keeps_score:
                 self._add([info["score"] for info in infos])
@@ -102,7 +109,8 @@ class RunLogger(Logger):
 
     def dump(self, step: int = 0) -> None:
         for key, value in self._tracker.figures().items():
-            self.record(key, value, "tensorboard" if key in (_COLUMNS["games"], _COLUMNS["score_sum"]) else None)
+            is_running_total = key in (_COLUMNS["games"], _COLUMNS["score_sum"])
+            self.record(key, value, exclude="tensorboard" if is_running_total else None)
         super().dump(step)
 
 
@@ -110,12 +118,15 @@ class CsvLog(KVWriter):
     """Unlike SB3's CSV writer, this carries on from earlier rows, and a kill cannot tear those."""
 
     def __init__(self, path: Path, rows: list[dict[str, float]]) -> None:
-        self._path, self._rows = path, list(rows)
+        self._path = path
+        self._rows = list(rows)
         self._columns: list[str] = []
 
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
-        row: dict[str, Any] = {key: value + 0 for key, value in key_values.items() if isinstance(value, Real)}
-        self._rows.append(row := row | {STEPS_COLUMN: step})
+        numbers = {key: value for key, value in key_values.items() if isinstance(value, Real)}
+        row: dict[str, Any] = {key: int(value) if isinstance(value, bool) else value for key, value in numbers.items()}
+        row[STEPS_COLUMN] = step
+        self._rows.append(row)
         text = io.StringIO()
         if row.keys() <= set(self._columns):
             csv.DictWriter(text, self._columns, lineterminator="\n").writerow(row)

@@ -3,49 +3,66 @@
 import dataclasses
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sb3_rainbow.common import checks
 from sb3_rainbow.common.files import FORMAT_VERSION, check_format_version, write_text
-from sb3_rainbow.experiments.runs.building import checked_model
+from sb3_rainbow.experiments.runs import building
 from sb3_rainbow.experiments.runs.defaults import as_of_then
-from sb3_rainbow.experiments.runs.folder import RunFolder, reading, write_json
+from sb3_rainbow.experiments.runs.folder import STUDY_MANIFEST, RunFolder, reading, write_json
+from sb3_rainbow.experiments.runs.settings import RunSettings
 from sb3_rainbow.experiments.studies.plan import PlannedRun, Study, located
 from sb3_rainbow.experiments.studies.timing import steps_per_second
 
-_MANIFEST = "study.json"
 _EARLIER_BUILT_IN = Path(__file__).with_name("built_in") / "format-2"
 
 
 def claim(study: Study, out: Path, threads: int, device: str) -> list[PlannedRun]:
     """Make the study's run folders, or check those that are there. Nothing is changed if they do not match."""
     speeds, texts = _read_manifest(out)  # Kept, so that running again plans the same runs.
-    texts |= {study.name: study.built_in_text} if study.built_in_text else {}
+    if study.built_in_text:
+        texts[study.name] = study.built_in_text
     if study.equal_wall_time:
         speeds |= _time_new_variants(study, speeds, threads, device)
         study = _with_equal_wall_time(study, speeds)
     runs = study.runs(out)
+    stored = {}
     for run in runs:
-        if run.folder.settings_file.exists() and (changes := run.folder.read_settings().differences(run.settings)):
+        changes = _changes_since(run.folder, run.settings) if run.folder.settings_file.exists() else []
+        if changes:
             raise ValueError(
                 f"{run.folder.path} was run with other settings ({'; '.join(changes)}): "
                 "choose another --out, or give the changed variant a new name."
             )
         if run.folder.evaluation.exists():
             run.folder.read_evaluation()  # Damage should be named now, not after hours of training.
-    stored = {run.variant: values for run in runs if (values := run.folder.read_hyperparameters())}
+        if run.folder.read_hyperparameters():
+            stored[run.variant] = run.folder.read_hyperparameters()
 
-    write_json(out / _MANIFEST, {"format_version": FORMAT_VERSION, "steps_per_second": speeds, "built_in": texts})
+    manifest = {"format_version": FORMAT_VERSION, "steps_per_second": speeds, "built_in": texts}
+    write_json(out / STUDY_MANIFEST, manifest)
     for run in runs:
         if not run.folder.settings_file.exists():
             run.folder.write_settings(run.settings)
         if not run.folder.hyperparameters.exists():
             values = stored.get(run.variant) or _with_the_folders_defaults(study, run.variant, stored)
             write_json(run.folder.hyperparameters, values | {"seed": run.settings.seed})
-        if study.reuse and not (run.folder.log.exists() or run.folder.model.exists()):
+        has_begun = run.folder.log.exists() or run.folder.model.exists()
+        if study.reuse and not has_begun:
             _copy_finished_twin(run, out.parent / study.reuse)
     return runs
+
+
+def _changes_since(folder: RunFolder, settings: RunSettings) -> list[str]:
+    """How ``settings`` differ from the folder's. Earlier formats also stored those that had no effect."""
+    stored = folder.read_settings()
+    changes = stored.differences(settings)
+    if changes:
+        with suppress(ValueError, TypeError):  # The stored ones need not work any more.
+            return building.check(stored, "cpu").settings.differences(settings)
+    return changes
 
 
 def built_in_as_begun(name: str, out: Path) -> str | None:
@@ -55,7 +72,7 @@ def built_in_as_begun(name: str, out: Path) -> str | None:
 
 def _read_manifest(out: Path) -> tuple[dict[str, float], dict[str, str]]:
     """The variants' speeds, and the built-in studies' texts."""
-    path = out / _MANIFEST
+    path = out / STUDY_MANIFEST
     if not path.exists():
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise FileExistsError(f"{out} is in use, and is not a study folder: choose another --out.")
@@ -87,7 +104,7 @@ def _with_equal_wall_time(study: Study, speeds: dict[str, float]) -> Study:
     scaled = {name: each.updated({"steps": round(seconds * speeds[name])}) for name, each in study.variants.items()}
     for name, settings in scaled.items():
         with located(f"[variants.{name}], at equal wall time"):
-            checked_model(settings, "cpu")
+            building.check(settings, "cpu")
     return dataclasses.replace(study, variants=scaled)
 
 
@@ -104,7 +121,7 @@ def _copy_finished_twin(run: PlannedRun, source: Path) -> None:
     for evaluation in sorted(source.glob(f"*/seed-{run.settings.seed}/{run.folder.evaluation.name}")):
         twin = RunFolder(evaluation.parent)
         is_alike = twin.read_hyperparameters() == run.folder.read_hyperparameters()
-        if is_alike and not twin.read_settings().differences(run.settings):
+        if is_alike and not _changes_since(twin, run.settings):
             skipped = shutil.ignore_patterns(evaluation.name, ".*")
             shutil.copytree(twin.path, run.folder.path, ignore=skipped, dirs_exist_ok=True)
             write_text(run.folder.evaluation, evaluation.read_text())  # Last, since it marks a finished run.

@@ -13,19 +13,22 @@ from typing import Any
 import gymnasium as gym
 
 from sb3_rainbow.common import checks
-from sb3_rainbow.experiments.runs.building import checked_model
+from sb3_rainbow.experiments.runs import building, unused
 from sb3_rainbow.experiments.runs.defaults import describe
 from sb3_rainbow.experiments.runs.folder import RunFolder
-from sb3_rainbow.experiments.runs.settings import RunSettings
+from sb3_rainbow.experiments.runs.settings import RunSettings, names_of
 from sb3_rainbow.experiments.snake import is_snake
 from sb3_rainbow.experiments.studies import BUILT_IN_STUDIES
 
 _KEYS = ("title", "seeds", "equal_wall_time", "large_evaluation", "reuse", "settings", "snake_settings", "variants")
 _STUDY_DEFAULTS = {"validations": 10}
+_MISTAKES = (ValueError, TypeError, ImportError, MemoryError, gym.error.Error)
 
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """One variant on one seed."""
+
     variant: str
     settings: RunSettings
     folder: RunFolder
@@ -36,6 +39,8 @@ class PlannedRun:
 
 @dataclass(frozen=True)
 class Study:
+    """The keys of a study's file, which docs/studies.md explains. Each variant has the settings that take effect."""
+
     name: str
     title: str
     seeds: list[int]
@@ -59,14 +64,15 @@ def _slug(name: str) -> str:
     """A folder name that no other name shares, even where the file system ignores case."""
     if re.fullmatch(r"[a-z0-9]+( [a-z0-9]+)*", name) and len(name) <= 40:
         return name.replace(" ", "-")
-    return f"{re.sub(r'[^a-z0-9]+', '-', name.lower()).strip('-')[:40]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    readable = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:40]
+    return f"{readable}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 @contextmanager
 def located(place: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError, ImportError, MemoryError, gym.error.Error) as error:
+    except _MISTAKES as error:
         raise ValueError(f"{place}: {error}") from error
 
 
@@ -87,10 +93,13 @@ def _seeds(given: Any) -> list[int]:
     return seeds
 
 
-def read_study(name: str, changes: Mapping[str, Any], seeds: int | None = None, text: str | None = None) -> Study:
+def read_study(
+    name: str, changes: Mapping[str, Any], seeds: int | None = None, text: str | None = None, out: Path | None = None
+) -> Study:
     """Read a built-in study or a file. ``changes`` replace the settings that its variants share.
 
     :param text: takes the place of a built-in study's
+    :param out: the study's folder. Settings without effect are not refused where its runs already began with them.
     """
     path = BUILT_IN_STUDIES.get(name, Path(name))
     if not path.is_file():
@@ -100,10 +109,12 @@ def read_study(name: str, changes: Mapping[str, Any], seeds: int | None = None, 
             text = text or path.read_text(encoding="utf-8-sig")
         except UnicodeError:
             raise ValueError("the file is not UTF-8 text: save it as UTF-8.") from None
-        return _parse(path.stem, text, name in BUILT_IN_STUDIES, changes, seeds)
+        return _parse(path.stem, text, name in BUILT_IN_STUDIES, changes, seeds, out)
 
 
-def _parse(name: str, text: str, is_built_in: bool, changes: Mapping[str, Any], seeds: int | None) -> Study:
+def _parse(
+    name: str, text: str, is_built_in: bool, changes: Mapping[str, Any], seeds: int | None, out: Path | None
+) -> Study:
     file = tomllib.loads(text)
     for key in file:
         if key not in _KEYS:
@@ -114,27 +125,82 @@ def _parse(name: str, text: str, is_built_in: bool, changes: Mapping[str, Any], 
     tables = _table("variants", file.get("variants", {}))
     if not tables:
         raise ValueError("there are no variants: add a table such as [variants.baseline].")
-    shared, for_snake = (_table(key, file.get(key, {})) for key in ("settings", "snake_settings"))
-    with located("[settings]"):
-        base = RunSettings().updated(_STUDY_DEFAULTS).updated(shared)
-    if is_snake(changes.get("env", base.env)):
-        with located("[snake_settings]"):
-            base = base.updated(for_snake)
-    base = base.updated(_table("--set", dict(changes)))
+    equal_wall_time = checks.switch("equal_wall_time", file.get("equal_wall_time", False))
+    in_file, names_in_file = _shared_settings(file, changes)
+    shared = in_file.overridden(_table("--set", dict(changes)))
 
-    variants, hyperparameters = {}, {}
+    variants = {}
+    hyperparameters = {}
+    unused_in_each = []
     for variant, table in tables.items():
         with located(f"[variants.{variant}] with [settings]"):
-            variants[variant] = base.updated(_table(f"variants.{variant}", table)).with_usual_preprocessing()
-            hyperparameters[variant] = describe(checked_model(variants[variant], "cpu"), variants[variant])
+            written = shared.overridden(_table(f"variants.{variant}", table)).with_usual_preprocessing()
+            model, settings, left_out = building.check(written, "cpu")
+            follows_the_firsts_time = equal_wall_time and bool(variants)
+            if follows_the_firsts_time and "steps" in table:
+                left_out["steps"] = "steps would have no effect, since equal_wall_time sets it: leave it out."
+            if out is not None and _began_with(written, left_out, out / _slug(variant)):
+                left_out = {}
+            if not is_built_in:
+                unused.refuse(left_out, names_of(table))
+            variants[variant] = settings
+            hyperparameters[variant] = describe(model, settings)
+            unused_in_each.append(left_out)
+
+    never_used = {key: why for key, why in unused_in_each[0].items() if all(key in each for each in unused_in_each)}
+    unused.refuse(never_used, names_of(changes))
+    _refuse_replaced_by_every_variant(changes, list(tables.values()))
+    if not is_built_in:
+        _refuse_unused_by_themselves(in_file, names_in_file & never_used.keys())
     return Study(
         name,
         file.get("title", name),
         _seeds(file.get("seeds", 5) if seeds is None else seeds),
         variants,
         hyperparameters,
-        checks.switch("equal_wall_time", file.get("equal_wall_time", False)),
+        equal_wall_time,
         checks.whole_number("large_evaluation", file.get("large_evaluation", 0), 0),
         file.get("reuse"),
         text if is_built_in else None,
     )
+
+
+def _shared_settings(file: Mapping[str, Any], changes: Mapping[str, Any]) -> tuple[RunSettings, set[str]]:
+    """Those that the file gives all variants, and their names."""
+    for_all = _table("settings", file.get("settings", {}))
+    for_snake = _table("snake_settings", file.get("snake_settings", {}))
+    with located("[settings]"):
+        settings = RunSettings().updated(_STUDY_DEFAULTS).updated(for_all)
+    if not is_snake(changes.get("env", settings.env)):
+        return settings, names_of(for_all)
+    with located("[snake_settings]"):
+        return settings.overridden(for_snake), names_of(for_all) | names_of(for_snake)
+
+
+def _began_with(settings: RunSettings, left_out: unused.Unused, variant_folder: Path) -> bool:
+    """Whether a run of this variant began with these settings, those without effect included."""
+    if not left_out:
+        return False
+    for path in variant_folder.glob("seed-*/settings.json"):
+        stored = RunFolder(path.parent).read_settings()
+        if not stored.differences(dataclasses.replace(settings, seed=stored.seed, steps=stored.steps)):
+            return True
+    return False
+
+
+def _refuse_replaced_by_every_variant(changes: Mapping[str, Any], tables: list[Mapping[str, Any]]) -> None:
+    set_by_all = set.intersection(*(names_of(table, with_tables=False) for table in tables))
+    for name in sorted(names_of(changes) & set_by_all):
+        raise ValueError(f"{name} would have no effect, since every variant sets its own: leave it out.")
+
+
+def _refuse_unused_by_themselves(shared: RunSettings, names: set[str]) -> None:
+    """Refuse those of ``names`` that have no effect even before a variant or the command line has changed anything."""
+    if not names:
+        return
+    try:
+        left_out = building.check(shared.with_usual_preprocessing(), "cpu").unused
+    except _MISTAKES:  # The shared settings need not make a whole run.
+        left_out = unused.in_settings(shared)
+    with located("[settings]"):
+        unused.refuse(left_out, names)

@@ -80,7 +80,8 @@ def _evaluate_at_length(run: PlannedRun, games: int, device: str) -> None:
     path = large_evaluation_file(run.folder, games)
     if run.folder.evaluation.exists() and not path.exists():
         print(f"Playing {games:,} games in each mode: {run}", flush=True)
-        write_json(path, Player.open(str(run.folder.path), device=device).evaluate(games).to_dict(), indent=None)
+        player = Player.open(str(run.folder.path), device=device)
+        write_json(path, player.evaluate(games, **run.settings.evaluation_options).to_dict(), indent=None)
 
 
 def _train_all(runs: list[PlannedRun], trainer: Any, workers: int) -> dict[str, str]:
