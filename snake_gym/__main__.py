@@ -12,9 +12,10 @@ from snake_gym.solvers import SOLVERS, Solver
 from snake_gym.viewer import Window
 
 _KEYS = {
-    key: direction
-    for direction, keys in zip(Direction, (("up", "w"), ("right", "d"), ("down", "s"), ("left", "a")), strict=True)
-    for key in keys
+    **dict.fromkeys(("up", "w"), Direction.UP),
+    **dict.fromkeys(("right", "d"), Direction.RIGHT),
+    **dict.fromkeys(("down", "s"), Direction.DOWN),
+    **dict.fromkeys(("left", "a"), Direction.LEFT),
 }
 _SCREEN_FPS = 60
 
@@ -33,44 +34,88 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+class _Session:
+    """Games in a window, steered by the keyboard or by a solver."""
+
+    def __init__(self, env: SnakeEnv, solver: Solver | None) -> None:
+        self._env = env
+        self._solver = solver
+        self._turns: deque[int] = deque(maxlen=2)  # Two, so that a quick U-turn is not lost between moves.
+        self._moves_due = 0.0
+        self._is_paused = solver is None
+        self.score = 0
+        self.outcome = Outcome.PLAYING
+
+    @property
+    def is_over(self) -> bool:
+        return self.outcome != Outcome.PLAYING
+
+    @property
+    def status(self) -> str:
+        if self._is_paused:
+            return "press an arrow key"
+        return "R plays again" if self.is_over else ""
+
+    def restart(self) -> None:
+        self._env.reset()
+        self._turns.clear()
+        self._is_paused = self._solver is None
+        self.score = 0
+        self.outcome = Outcome.PLAYING
+
+    def press(self, key: str | None) -> None:
+        if key == "r":
+            self.restart()
+        elif key == "space":
+            self._is_paused = not self._is_paused
+        elif key in _KEYS:
+            self._turns.append(_KEYS[key])
+            self._is_paused = False
+
+    def advance(self, moves: float) -> bool:
+        """Play one frame's share of moves, and return whether that ended the game."""
+        if self._is_paused or self.is_over:
+            self._moves_due = 0.0
+            return False
+        self._moves_due += moves
+        while self._moves_due >= 1 and not self.is_over:
+            self._moves_due -= 1
+            *_, info = self._env.step(self._next_direction())
+            self.score = info["score"]
+            self.outcome = Outcome(info["outcome"])
+        return self.is_over
+
+    def _next_direction(self) -> int:
+        if self._solver is not None:
+            return self._solver.act()
+        if self._turns:
+            return self._turns.popleft()
+        return int(self._env.batch.games.snakes["heading"][0])
+
+
 def play(env: SnakeEnv, solver: Solver | None, window: Window, speed: float, games: int | None) -> None:
     pygame = window.pygame
-    turns: deque[int] = deque(maxlen=2)  # Two, so that a quick U-turn is not lost between moves.
-    paused, due, finished, score, outcome = solver is None, 0.0, 0, 0, Outcome.PLAYING
+    session = _Session(env, solver)
+    finished = 0
     while games is None or finished < games:
         for event in pygame.event.get():
             key = pygame.key.name(event.key) if event.type == pygame.KEYDOWN else None
             if event.type == pygame.QUIT or key == "escape":
                 return
-            if key == "r":
-                env.reset()
-                turns.clear()
-                paused, score, outcome = solver is None, 0, Outcome.PLAYING
-            elif key == "space":
-                paused = not paused
-            elif key in _KEYS:
-                turns.append(_KEYS[key])
-                paused = False
-        due = 0.0 if paused or outcome != Outcome.PLAYING else due + speed / _SCREEN_FPS
-        while due >= 1 and outcome == Outcome.PLAYING:
-            due -= 1
-            heading = int(env.batch.games.snakes["heading"][0])
-            info = env.step(solver.act() if solver else turns.popleft() if turns else heading)[4]
-            score, outcome = info["score"], Outcome(info["outcome"])
-            if outcome != Outcome.PLAYING:
-                print(f"score {score}: {outcome.name.lower()}")
-                finished += 1
-        status = "press an arrow key" if paused else "" if outcome == Outcome.PLAYING else "R plays again"
-        window.show(env.render(), f"Snake   score {score}   {status}", _SCREEN_FPS)
-        if outcome != Outcome.PLAYING and games is not None:
-            env.reset()
-            paused, score, outcome = solver is None, 0, Outcome.PLAYING
+            session.press(key)
+        if session.advance(speed / _SCREEN_FPS):
+            print(f"score {session.score}: {session.outcome.name.lower()}")
+            finished += 1
+        window.show(env.render(), f"Snake   score {session.score}   {session.status}", _SCREEN_FPS)
+        if session.is_over and games is not None:
+            session.restart()
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = _parser()
     options = parser.parse_args(argv)
-    speed = (60 if options.solver else 8) if options.speed is None else options.speed
+    default_speed = 60 if options.solver else 8
+    speed = default_speed if options.speed is None else options.speed
     if not 0 < speed < float("inf"):
         parser.error(f"--speed {speed} is not allowed: use a number above 0.")
     try:

@@ -21,7 +21,12 @@ MAX_SEED = 2**64 - 1
 
 
 class GameBatch:
-    """Every method checks all of its input before it changes anything."""
+    """The games under either env. Every method checks all of its input before it changes anything.
+
+    :param count: how many games
+    :param max_episode_steps: truncates a game after this many steps; 0 for no limit
+    :param copy: whether each observation is a fresh array, of shape (count, *observation_space.shape)
+    """
 
     def __init__(self, count: int, config: SnakeConfig, max_episode_steps: int = 0, copy: bool = True) -> None:
         self.count = count
@@ -91,7 +96,8 @@ class GameBatch:
         sizes = self._games.snakes[["next_height", "next_width"]].tolist()
         indices = np.flatnonzero(chosen).tolist()
         if list(options) != ["positions"]:
-            parsed = {size: parse_position(options, *size) for size in {sizes[index] for index in indices} or sizes[:1]}
+            sizes_in_use = {sizes[index] for index in indices} or {sizes[0]}  # It is checked even for no game.
+            parsed = {size: parse_position(options, *size) for size in sizes_in_use}
             return {index: parsed[sizes[index]] for index in indices}
         given = options["positions"]
         if not isinstance(given, Sequence) or len(given) != self.count:
@@ -144,7 +150,8 @@ class GameBatch:
         results = tuple([np.empty(self.count, kind) for kind in (np.float64, bool, bool, np.int64, np.int64)])
         # Shared out as the encoder will share them, so that each game stays in one core's cache.
         work = self._in_place.bytes_per_step if self._in_place else self.count * self.encode.nbytes
-        if (threads := min(self.count, threads_for(work))) > 1:
+        threads = min(self.count, threads_for(work))
+        if threads > 1:
             run_threaded(game.step_games_in_threads, work, tuple(games), tuple(self.rules), moves, results, threads)
         else:
             game.step_games(tuple(games), tuple(self.rules), moves, results)
@@ -178,7 +185,8 @@ class GameBatch:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"_in_place": None} | state)
         if self._games.snakes.dtype != game.SNAKE:  # Pickled before games had sizes of their own.
-            old, self._games = self._games, game.empty_games(*self._games.links.shape)
+            old = self._games
+            self._games = game.empty_games(*old.links.shape)
             self._games.links[:] = old.links
             for name in old.snakes.dtype.names or ():
                 self._games.snakes[name] = old.snakes[name]

@@ -18,7 +18,10 @@ from snake_gym.constants import COLUMN_STEP, ROW_STEP
 from snake_gym.game import Games, Snake, is_open, on_board
 from snake_gym.lanes import lane_exits
 
-_UNVISITED, _ROOT, _OFF_BOARD, _UNREACHED = -1, -2, -1, -1
+_UNVISITED = -1
+_ROOT = -2
+_OFF_BOARD = -1
+_UNREACHED = -1
 
 
 class _Board(NamedTuple):
@@ -44,11 +47,12 @@ def _make_board(links: np.ndarray) -> _Board:
         board.block[cell] = (row >> 1) * (width >> 1) + (column >> 1)
         vertical, horizontal = lane_exits(row, column)
         # The lane round the block comes first, so that of equally short paths the snake takes a tight one.
-        lanes = (horizontal, vertical) if (row ^ column) & 1 == 0 else (vertical, horizontal)
+        around, away = (vertical, horizontal) if (row + column) % 2 == 0 else (horizontal, vertical)
+        lanes = (around, away)
         for lane in range(2):
             next_row, next_column = row + ROW_STEP[lanes[lane]], column + COLUMN_STEP[lanes[lane]]
             if on_board(links, next_row, next_column):
-                board.exits[cell, lane ^ 1] = next_row * width + next_column
+                board.exits[cell, lane] = next_row * width + next_column
     return board
 
 
@@ -68,14 +72,18 @@ def _explore(board: _Board, body: np.ndarray, search: _Search) -> int:
     for block in range(len(search.parents)):
         search.parents[block] = _UNVISITED
     for cell in range(len(search.occupied)):
-        search.occupied[cell], search.previous[cell] = False, _UNREACHED
+        search.occupied[cell] = False
+        search.previous[cell] = _UNREACHED
     came_from = _ROOT
     for cell in body:
         if search.parents[board.block[cell]] == _UNVISITED:
             search.parents[board.block[cell]] = came_from
-        came_from, search.occupied[cell] = board.block[cell], True
+        came_from = board.block[cell]
+        search.occupied[cell] = True
 
-    search.order[0], taken, count = body[-1], 0, 1
+    search.order[0] = body[-1]
+    taken = 0
+    count = 1
     while taken < count:
         cell = search.order[taken]
         taken += 1
@@ -84,8 +92,10 @@ def _explore(board: _Board, body: np.ndarray, search: _Search) -> int:
             if target == _OFF_BOARD or search.occupied[target] or search.previous[target] != _UNREACHED:
                 continue
             here, there = board.block[cell], board.block[target]
-            if there == here or there == search.parents[here] or search.parents[there] == _UNVISITED:
-                search.previous[target], search.order[count] = cell, target
+            keeps_the_tree = there == here or there == search.parents[here] or search.parents[there] == _UNVISITED
+            if keeps_the_tree:
+                search.previous[target] = cell
+                search.order[count] = target
                 count += 1
     return count
 
@@ -93,12 +103,15 @@ def _explore(board: _Board, body: np.ndarray, search: _Search) -> int:
 @lean_kernel
 def _extend_to(goal: int, search: _Search, trail: np.ndarray, length: int) -> int:
     """Append the path to ``goal`` to the body in ``trail[:length]``, and return the path's length."""
-    moves, cell = 0, goal
+    moves = 0
+    cell = goal
     while cell != trail[length - 1]:
-        moves, cell = moves + 1, search.previous[cell]
+        moves = moves + 1
+        cell = search.previous[cell]
     cell = goal
     for move in range(moves - 1, -1, -1):
-        trail[length + move], cell = cell, search.previous[cell]
+        trail[length + move] = cell
+        cell = search.previous[cell]
     return moves
 
 
@@ -114,7 +127,8 @@ def _next_cell(board: _Board, snake: Snake, food: int, trail: np.ndarray, now: _
     if snake.hunger < len(board.block):  # After a lap's worth of detours, the food comes first.
         _explore(board, trail[moves - 1 : length + moves], later)
         for cell in now.order[1:reached]:
-            if not later.occupied[cell] and later.previous[cell] == _UNREACHED:
+            would_be_sealed_off = not later.occupied[cell] and later.previous[cell] == _UNREACHED
+            if would_be_sealed_off:
                 _extend_to(cell, now, trail, length)
                 break
     return trail[length]
@@ -122,8 +136,12 @@ def _next_cell(board: _Board, snake: Snake, food: int, trail: np.ndarray, now: _
 
 @kernel
 def cell_tree_directions(games: Games) -> np.ndarray:
-    directions, width, cells = np.zeros(len(games.snakes), np.int64), games.links.shape[2], games.links[0].size
-    board, now, later = _make_board(games.links[0]), _make_search(cells), _make_search(cells)
+    directions = np.zeros(len(games.snakes), np.int64)
+    width = games.links.shape[2]
+    cells = games.links[0].size
+    board = _make_board(games.links[0])
+    now = _make_search(cells)
+    later = _make_search(cells)
     trail = np.empty(cells, np.int32)
     for game in range(len(directions)):
         links, snake = games.links[game], games.snakes[game]
@@ -131,7 +149,8 @@ def cell_tree_directions(games: Games) -> np.ndarray:
             continue
         row, column = np.int64(snake.tail_row), np.int64(snake.tail_column)
         for along in range(snake.length):
-            trail[along], direction = row * width + column, links[row, column] - 1
+            trail[along] = row * width + column
+            direction = links[row, column] - 1
             row, column = row + ROW_STEP[direction], column + COLUMN_STEP[direction]
         target = _next_cell(board, snake, snake.food_row * width + snake.food_column, trail, now, later)
         # With no target, the head is right behind the tail, or the snake is new and lies against the lanes.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -77,8 +78,8 @@ class SnakeConfig:
         parsed = []
         for size in sizes:
             sides: Any = (size, size) if np.ndim(size) == 0 else size
-            if len(sides) != 2:
-                raise ValueError(f"The size {size!r} is not allowed: use a side, or (height, width).")
+            if len(sides) != 2 or not all(isinstance(side, Integral) for side in sides):
+                raise ValueError(f"The size {size!r} is not allowed: use a side, or (height, width), as integers.")
             height = whole_number("A board's height", sides[0], MIN_SIDE, self.height)
             width = whole_number("A board's width", sides[1], MIN_SIDE, self.width)
             parsed.append((height, width))

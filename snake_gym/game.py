@@ -74,6 +74,8 @@ class Results(NamedTuple):
 
 
 class Rules(NamedTuple):
+    """The arguments of :class:`~snake_gym.config.SnakeConfig` that a step needs, in types that kernels take."""
+
     absolute_actions: bool
     starvation_steps: int  # 0: twice the game's cells.
     starvation_kills: bool
@@ -191,7 +193,8 @@ def start_from(games: Games, game: int, body: np.ndarray, exits: np.ndarray, foo
 @lean_kernel
 def direction_of(action: int, heading: int, absolute: bool) -> int:
     if absolute:
-        return heading if action == (heading + 2) & 3 else action
+        reverses = action == (heading + 2) & 3
+        return heading if reverses else action
     return (heading + action - 1) & 3
 
 
@@ -226,7 +229,8 @@ def _move(links: np.ndarray, snake: Snake, direction: int, rules: Rules) -> floa
         snake.tail_row += ROW_STEP[tail_exit]
         snake.tail_column += COLUMN_STEP[tail_exit]
     links[snake.head_row, snake.head_column] = links[row, column] = 1 + direction
-    snake.head_row, snake.head_column, snake.heading = row, column, direction
+    snake.head_row, snake.head_column = row, column
+    snake.heading = direction
 
     if eats:
         snake.length += 1
@@ -258,7 +262,9 @@ def first_out_of_range(actions: np.ndarray, action_count: int) -> int:
 def _step_range(games: Games, rules: Rules, actions: np.ndarray, out: Results, start: int, stop: int) -> None:
     for game in range(start, stop):
         links, snake = games.links[game], games.snakes[game]
-        reward, terminated, truncated = 0.0, False, False
+        reward = 0.0
+        terminated = False
+        truncated = False
         if snake.over:
             _start_anywhere(links, snake)
         else:
@@ -266,12 +272,16 @@ def _step_range(games: Games, rules: Rules, actions: np.ndarray, out: Results, s
             reward = rules.step_reward + _move(links, snake, direction, rules)
             snake.steps += 1
             timed_out = snake.outcome == STARVED and not rules.starvation_kills
+            at_time_limit = 0 < rules.max_episode_steps <= snake.steps
             terminated = snake.outcome != PLAYING and not timed_out
-            truncated = timed_out or 0 < rules.max_episode_steps <= snake.steps
+            truncated = timed_out or at_time_limit
             snake.over = terminated or truncated
-        out.rewards[game], out.terminated[game], out.truncated[game] = reward, terminated, truncated
+        out.rewards[game] = reward
+        out.terminated[game] = terminated
+        out.truncated[game] = truncated
         # Copied here, since reading them later would pull every game out of its own core's cache.
-        out.scores[game], out.outcomes[game] = snake.score, snake.outcome
+        out.scores[game] = snake.score
+        out.outcomes[game] = snake.outcome
 
 
 # These two take plain tuples, whose types numba recognises several microseconds sooner than named ones.

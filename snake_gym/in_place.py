@@ -25,8 +25,10 @@ _TOUCHED_BYTES = 8 * 64  # A move writes to about eight cache lines.
 
 @lean_kernel
 def _move_on_board(shown: Snake, snake: Snake, head: int, tail: int, size: int, out: np.ndarray) -> None:
-    out[shown.head], out[np.uint64(size + shown.tail)] = 0, 0
-    out[np.uint64(head)], out[np.uint64(size + tail)] = 1, 1
+    out[shown.head] = 0
+    out[np.uint64(size + shown.tail)] = 0
+    out[np.uint64(head)] = 1
+    out[np.uint64(size + tail)] = 1
     # The tail goes first, since the head may have entered its cell.
     out[np.uint64((2 + shown.tail_link) * size + shown.tail)] = tail == shown.tail
     out[np.uint64((3 + shown.heading) * size + shown.head)] = 0
@@ -36,8 +38,10 @@ def _move_on_board(shown: Snake, snake: Snake, head: int, tail: int, size: int, 
 
 @lean_kernel
 def _move_on_planes(shown: Snake, snake: Snake, head: int, tail: int, size: int, out: np.ndarray) -> None:
-    out[shown.head], out[size + shown.head] = 0, 1
-    out[np.uint64(head)], out[size + shown.tail] = 1, tail == shown.tail
+    out[shown.head] = 0
+    out[size + shown.head] = 1
+    out[np.uint64(head)] = 1
+    out[size + shown.tail] = tail == shown.tail
     if snake.heading != shown.heading:
         fill_heading_planes(snake, size, out)
 
@@ -48,10 +52,14 @@ def _redraw(
 ) -> None:
     size = cells.shape[1]
     for game in range(len(out)):
-        snake, before, planes = snakes[game], shown[game], out[game]
-        head, tail = snake.head_row * width + snake.head_column, snake.tail_row * width + snake.tail_column
+        snake = snakes[game]
+        before = shown[game]
+        planes = out[game]
+        head = snake.head_row * width + snake.head_column
+        tail = snake.tail_row * width + snake.tail_column
         food = head if snake.food_row == NO_FOOD else snake.food_row * width + snake.food_column
-        if not 0 <= snake.steps - before.steps <= 1:
+        is_one_step_on_at_most = 0 <= snake.steps - before.steps <= 1
+        if not is_one_step_on_at_most:
             if is_board:
                 encode_board(cells[game], width, snake, planes)
             else:
@@ -62,9 +70,14 @@ def _redraw(
             else:
                 _move_on_planes(before, snake, head, tail, size, planes)
             if head == before.food:
-                planes[2 * size + head], planes[2 * size + food] = 0, food != head
-        before.steps, before.head, before.tail, before.food = snake.steps, head, tail, food
-        before.heading, before.tail_link = snake.heading, cells[game, np.uint64(tail)]
+                planes[2 * size + head] = 0
+                planes[2 * size + food] = food != head
+        before.steps = snake.steps
+        before.head = head
+        before.tail = tail
+        before.food = food
+        before.heading = snake.heading
+        before.tail_link = cells[game, np.uint64(tail)]
 
 
 @threaded_kernel
@@ -98,6 +111,7 @@ class InPlaceObservations:
         self._steps_behind += 1
 
     def of(self, games: Games) -> np.ndarray:
+        """The one read-only array, brought up to date."""
         if not self._redraws:
             self._encoder(games, self._array)
             return self._read_only
@@ -105,9 +119,11 @@ class InPlaceObservations:
             self.forget()
         self._steps_behind = 0
         count, _, width = games.links.shape
-        cells, out = games.links.reshape(count, -1), self._array.reshape(count, -1)
+        cells = games.links.reshape(count, -1)
+        out = self._array.reshape(count, -1)
         arguments = self._encoder.name == "board", width, cells, games.snakes, self._shown, out
-        if (threads := min(count, threads_for(self.bytes_per_step))) > 1:
+        threads = min(count, threads_for(self.bytes_per_step))
+        if threads > 1:
             run_threaded(_redraw_in_threads, self.bytes_per_step, *arguments, threads)
         else:
             _redraw(*arguments)

@@ -15,7 +15,7 @@ from snake_gym.checks import number, whole_number
 from snake_gym.compiling import lean_kernel
 from snake_gym.constants import Direction
 from snake_gym.game import COLUMN_STEP, EMPTY, ROW_STEP, Games, Snake, direction_of, is_open, within_walls
-from snake_gym.wrappers import TrainingWrapper
+from snake_gym.wrappers import Step, TrainingWrapper
 
 _UP, _RIGHT, _DOWN, _LEFT = (int(direction) for direction in Direction)
 
@@ -34,8 +34,8 @@ def lane_exits(row: int, column: int) -> tuple[int, int]:
 
 def moved_in_lane(games: Games) -> np.ndarray:
     """For each game, whether its last move kept to the right. One that did not kept to the left."""
-    snakes = games.snakes[["head_row", "head_column", "heading"]].tolist()
-    return np.array([heading in lane_exits(row, column) for row, column, heading in snakes])
+    heads = games.snakes[["head_row", "head_column", "heading"]].tolist()
+    return np.array([heading in lane_exits(row, column) for row, column, heading in heads])
 
 
 @lean_kernel
@@ -52,33 +52,36 @@ def _untidy_exit(links: np.ndarray, snake: Snake) -> int:
     """The direction of the move in lane that would break up the free space, or -1."""
     row, column = np.int64(snake.head_row), np.int64(snake.head_column)
     vertical, horizontal = lane_exits(row, column)
-    around, away = (vertical, horizontal) if (row ^ column) & 1 == 0 else (horizontal, vertical)
+    around, away = (vertical, horizontal) if (row + column) % 2 == 0 else (horizontal, vertical)
     next_row, next_column = row + ROW_STEP[away], column + COLUMN_STEP[away]
     down, right = ROW_STEP[around], COLUMN_STEP[around]  # Along the edge between the two blocks.
     if not within_walls(snake, next_row + down, next_column + right):
         return -1
     if not _is_empty_block(links, snake, next_row, next_column):
         # Only the way back is tidy: any other closes a ring of blocks.
-        return -1 if links[next_row + down, next_column + right] == 1 + ((away + 2) & 3) else away
+        is_the_way_back = links[next_row + down, next_column + right] == 1 + ((away + 2) & 3)
+        return -1 if is_the_way_back else away
     for side in (-2, 2):
-        if _is_empty_block(links, snake, row + side * down, column + side * right) and _is_empty_block(
-            links, snake, next_row + side * down, next_column + side * right
-        ):
+        is_free_beside_head = _is_empty_block(links, snake, row + side * down, column + side * right)
+        if is_free_beside_head and _is_empty_block(links, snake, next_row + side * down, next_column + side * right):
             return -1
     return around  # It would pass by a block that is hemmed in on both sides, and leave it as a pocket.
 
 
 @lean_kernel
-def _price_moves(games: Games, absolute: bool, prices: tuple[float, float, float], charges: np.ndarray) -> None:
-    for game in range(len(charges)):
+def _penalise_moves(games: Games, absolute: bool, penalties: tuple[float, float, float], out: np.ndarray) -> None:
+    """Fill ``out``, of shape (games, actions), with what each move would cost."""
+    lane_penalty, crash_penalty, pocket_penalty = penalties
+    for game in range(len(out)):
         links, snake = games.links[game], games.snakes[game]
-        exits, untidy = lane_exits(snake.head_row, snake.head_column), _untidy_exit(links, snake)
-        for action in range(charges.shape[1]):
+        exits = lane_exits(snake.head_row, snake.head_column)
+        untidy = _untidy_exit(links, snake)
+        for action in range(out.shape[1]):
             direction = direction_of(action, snake.heading, absolute)
             strays = direction != exits[0] and direction != exits[1]
             crashes = not is_open(links, snake, direction)
-            charge = prices[0] * strays + prices[1] * crashes + prices[2] * (direction == untidy)
-            charges[game, action] = 0.0 if snake.over else charge
+            penalty = lane_penalty * strays + crash_penalty * crashes + pocket_penalty * (direction == untidy)
+            out[game, action] = 0.0 if snake.over else penalty
 
 
 class LaneShaping(TrainingWrapper):
@@ -111,12 +114,13 @@ class LaneShaping(TrainingWrapper):
         self.phase_in_steps = whole_number("phase_in_steps", phase_in_steps, 0)
         self._steps = 0
 
-    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+    def step(self, actions: Any) -> Step:
         batch = batch_of(self.env)
-        charges = np.empty((batch.count, batch.action_space.n))
         share = self._steps / self.phase_in_steps if self._steps < self.phase_in_steps else 1.0
-        prices = share * self.penalty, share * self.crash_penalty, share * self.pocket_penalty
-        _price_moves(batch.games, batch.rules.absolute_actions, prices, charges)
+        penalties = share * self.penalty, share * self.crash_penalty, share * self.pocket_penalty
+        by_action = np.empty((batch.count, batch.action_space.n))
+        _penalise_moves(batch.games, batch.rules.absolute_actions, penalties, by_action)
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         self._steps += batch.count
-        return observations, rewards - charges[np.arange(batch.count), actions], terminated, truncated, info
+        rewards = rewards - by_action[np.arange(batch.count), actions]
+        return observations, rewards, terminated, truncated, info

@@ -12,6 +12,7 @@ from snake_gym.game import EMPTY, NO_FOOD, Games, Snake, cells_of, is_open
 
 NAMES = ("board", "planes", "window", "features")
 _BOARD, _PLANES, _WINDOW, _FEATURES = range(len(NAMES))
+_SIMD_ROUND = 64  # Places that a vectorised loop handles at once.
 _MAX_PADDING = 16
 
 
@@ -39,7 +40,8 @@ def encode_board(cells: np.ndarray, width: int, snake: Snake, out: np.ndarray) -
     if snake.food_row != NO_FOOD:
         out[2 * size + snake.food_row * width + snake.food_column] = 1
     for direction in range(4):
-        plane, link = out[(3 + direction) * size :], np.uint8(1 + direction)
+        plane = out[(3 + direction) * size :]
+        link = np.uint8(1 + direction)
         for cell in range(size):
             plane[cell] = cells[cell] == link
         _light_outside(snake, width, plane[:size])
@@ -54,7 +56,9 @@ def fill_heading_planes(snake: Snake, size: int, out: np.ndarray) -> None:
 @lean_kernel
 def encode_planes(cells: np.ndarray, width: int, snake: Snake, out: np.ndarray) -> None:
     size = len(cells)
-    head, body, food = out[:size], out[size : 2 * size], out[2 * size : 3 * size]
+    head = out[:size]
+    body = out[size : 2 * size]
+    food = out[2 * size : 3 * size]
     _fill(head, 0)
     for cell in range(size):
         body[cell] = cells[cell] != EMPTY
@@ -94,7 +98,8 @@ def window_table(width: int, radius: int) -> np.ndarray:
     forward, sideways = np.mgrid[radius : -radius - 1 : -1, -radius : radius + 1].reshape(2, -1)
     down, right = np.array([ROW_STEP, COLUMN_STEP])[:, :, None]
     ways = forward * (down * width + right) + sideways * (right * width - down)
-    padding = short if (short := -len(forward) % 64) <= _MAX_PADDING else 0
+    shortfall = -len(forward) % _SIMD_ROUND
+    padding = shortfall if shortfall <= _MAX_PADDING else 0
     return np.pad(np.vstack([ways, forward, sideways]).astype(np.int32), ((0, 0), (0, padding)))
 
 
@@ -102,8 +107,10 @@ def window_table(width: int, radius: int) -> np.ndarray:
 def add_walls(table: np.ndarray, distances: tuple[int, int, int, int], out: np.ndarray) -> None:
     """Set a window's places to 1 where they are not 0 already, or lie past :func:`wall_distances`."""
     forward, sideways = table[4], table[5]
-    ahead, right = np.int32(distances[0]), np.int32(distances[1])
-    behind, left = np.int32(-distances[2]), np.int32(-distances[3])
+    ahead = np.int32(distances[0])
+    right = np.int32(distances[1])
+    behind = np.int32(-distances[2])
+    left = np.int32(-distances[3])
     for i in range(len(forward)):
         beyond = (forward[i] > ahead) | (forward[i] < behind) | (sideways[i] > right) | (sideways[i] < left)
         out[i] = beyond | (out[i] != 0)
@@ -113,10 +120,13 @@ def add_walls(table: np.ndarray, distances: tuple[int, int, int, int], out: np.n
 def _read_windows(links: np.ndarray, snakes: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
     """Places off the board read some other cell, and walls cover them later: loops of one length run fastest."""
     _, height, width = links.shape
-    cells, reach = links.reshape(-1), table[4, 0] * (width + 1)
+    cells = links.reshape(-1)
+    reach = table[4, 0] * (width + 1)
     for game in range(len(out)):
-        snake, window = snakes[game], out[game]
-        ways, head = table[snake.heading], (game * height + snake.head_row) * width + snake.head_column
+        snake = snakes[game]
+        window = out[game]
+        ways = table[snake.heading]
+        head = (game * height + snake.head_row) * width + snake.head_column
         if reach <= head < len(cells) - reach:
             for i in range(len(ways)):
                 window[i] = cells[np.uint64(head + ways[i])]
@@ -127,9 +137,12 @@ def _read_windows(links: np.ndarray, snakes: np.ndarray, table: np.ndarray, out:
 
 @lean_kernel
 def _finish_window(snake: Snake, table: np.ndarray, out: np.ndarray) -> None:
-    radius, heading = table[4, 0], snake.heading
+    radius = table[4, 0]
+    heading = snake.heading
     side = 2 * radius + 1
-    blocked, food, centre = out, out[side * side :], side * side // 2
+    blocked = out
+    food = out[side * side :]
+    centre = side * side // 2
     height, width = np.int64(snake.height), np.int64(snake.width)
     add_walls(table, wall_distances(height, width, snake.head_row, snake.head_column, heading), blocked)
     _fill(food, 0)  # After the walls, since the table's padding runs into this plane.
@@ -191,13 +204,23 @@ def _encode_in_threads(
 
 
 class Encoder:
-    """Turns games into the named observation, in a fresh array unless given one."""
+    """Turns games into uint8 observations of shape (games, *shape), in a fresh array unless given one.
+
+    :param name: one of ``NAMES``
+    :param view_radius: how many cells "window" reaches from the head
+    """
 
     def __init__(self, name: str, height: int, width: int, view_radius: int) -> None:
         side = 2 * view_radius + 1
         self._kind = NAMES.index(name)
         self._radius = view_radius
-        self.shape = ((7, height, width), (5, height, width), (2, side, side), (11,))[self._kind]
+        shapes = {
+            "board": (7, height, width),
+            "planes": (5, height, width),
+            "window": (2, side, side),
+            "features": (11,),
+        }
+        self.shape: tuple[int, ...] = shapes[name]
         self.nbytes = math.prod(self.shape)
 
     @property
@@ -207,8 +230,10 @@ class Encoder:
     def __call__(self, games: Games, into: np.ndarray | None = None) -> np.ndarray:
         count = len(games.snakes)
         observations = np.empty((count, *self.shape), np.uint8) if into is None else into
-        cells, out = games.links.reshape(count, -1), observations.reshape(count, -1)
-        table, threads = window_table(games.links.shape[2], self._radius), min(count, threads_for(out.nbytes))
+        cells = games.links.reshape(count, -1)
+        out = observations.reshape(count, -1)
+        table = window_table(games.links.shape[2], self._radius)
+        threads = min(count, threads_for(out.nbytes))
         if threads > 1:
             run_threaded(_encode_in_threads, out.nbytes, self._kind, table, *games, cells, out, threads)
         else:

@@ -12,6 +12,8 @@ _STEPS = np.array([ROW_STEP, COLUMN_STEP]).T
 
 
 class Position(NamedTuple):
+    """A checked start position, in cells as (row, column)."""
+
     body: np.ndarray  # (length, 2), head first
     exits: np.ndarray  # (length,) the direction in which the snake left each cell
     food: np.ndarray  # (2,), NO_FOOD for a random cell

@@ -13,8 +13,13 @@ from snake_gym.constants import COLUMN_STEP, ROW_STEP, Direction, Outcome
 
 _BOARD_PIXELS = 400
 _OVERSAMPLING = 4
-_WALL, _SQUARES = (58, 66, 92), ((17, 20, 31), (22, 26, 39))
-_HEAD, _DEAD_HEAD, _EYE, _FOOD, _LEAF = (255, 244, 196), (255, 96, 96), (17, 20, 31), (244, 63, 84), (96, 210, 110)
+_WALL = (58, 66, 92)
+_SQUARES = ((17, 20, 31), (22, 26, 39))
+_HEAD = (255, 244, 196)
+_DEAD_HEAD = (255, 96, 96)
+_EYE = (17, 20, 31)
+_FOOD = (244, 63, 84)
+_LEAF = (96, 210, 110)
 # From neck to tail. No red, so that the food stands out.
 _BODY = np.array([(255, 214, 64), (120, 226, 88), (32, 205, 190), (62, 134, 245), (156, 96, 235)])
 
@@ -37,10 +42,12 @@ class Scene(NamedTuple):
 
     @classmethod
     def of(cls, batch: GameBatch, index: int) -> "Scene":
-        position, snake = batch.position(index), batch.games.snakes[index]
+        position = batch.position(index)
+        snake = batch.games.snakes[index]
         body = np.array(position["body"])
         exits = batch.games.links[index, body[:, 0], body[:, 1]].astype(np.int64) - 1
-        size, frame = (int(snake["height"]), int(snake["width"])), (batch.config.height, batch.config.width)
+        size = (int(snake["height"]), int(snake["width"]))
+        frame = (batch.config.height, batch.config.width)
         return cls(*size, body, exits, position["food"], int(snake["score"]), Outcome(snake["outcome"]), frame)
 
     @property
@@ -69,9 +76,12 @@ def _sprites(cell: int) -> _Sprites:
 
     def coverage(discs: Sequence[tuple[float, float, float]], arms: Sequence[int] = ()) -> np.ndarray:
         image = Image.new("L", (size, size))
-        draw, middle = ImageDraw.Draw(image), (size - 1) / 2
+        draw = ImageDraw.Draw(image)
+        middle = (size - 1) / 2
         for down, right, radius in discs:
-            x, y, r = middle + right * size, middle + down * size, radius * size
+            x = middle + right * size
+            y = middle + down * size
+            r = radius * size
             draw.ellipse((x - r, y - r, x + r, y + r), fill=255)
         for side in arms:
             y, x = middle + ROW_STEP[side] * size, middle + COLUMN_STEP[side] * size
@@ -107,7 +117,8 @@ def _empty_board(height: int, width: int) -> np.ndarray:
 
 def draw_picture(scene: Scene) -> np.ndarray:
     """An RGB image. The body is one connected tube whose colour runs from the neck to the tail."""
-    picture, cell = _empty_board(*scene.frame).copy(), _cell_pixels(*scene.frame)
+    picture = _empty_board(*scene.frame).copy()
+    cell = _cell_pixels(*scene.frame)
     sprites = _sprites(cell)
     inside = picture[cell // 2 : -cell // 2, cell // 2 : -cell // 2]
     cells = inside.reshape(scene.frame[0], cell, -1, cell, 3).swapaxes(1, 2)  # A view of the picture.
@@ -119,7 +130,8 @@ def draw_picture(scene: Scene) -> np.ndarray:
     along = np.linspace(0, len(_BODY) - 1, len(scene.body) - 1)
     colours = np.stack([np.interp(along, range(len(_BODY)), channel) for channel in _BODY.T], axis=1)
     paint(tuple(scene.body[1:].T), sprites.segments[scene.exits[1:], scene.entries[1:]], colours[:, None, None])
-    head, crashed = tuple(scene.body[0]), scene.outcome in (Outcome.WALL, Outcome.BODY)
+    head = tuple(scene.body[0])
+    crashed = scene.outcome in (Outcome.WALL, Outcome.BODY)
     paint(head, sprites.heads[scene.exits[0]], _DEAD_HEAD if crashed else _HEAD)
     paint(head, sprites.eyes[scene.exits[0]], _EYE)
     if scene.food is not None:

@@ -52,7 +52,8 @@ class LateRestarts(TrainingWrapper):
 
     def set_progress(self, progress: dict[str, Any]) -> None:
         given = Games(progress["links"][-self.capacity :].copy(), progress["snakes"][-self.capacity :].copy())
-        board, own_board = given.links.shape[1:], self._kept.links.shape[1:]
+        board = given.links.shape[1:]
+        own_board = self._kept.links.shape[1:]
         if board != own_board:
             raise ValueError(f"These positions are from an env of size {board}, and this one is {own_board}.")
         self._given = given

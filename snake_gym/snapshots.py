@@ -26,12 +26,14 @@ def _fault_in(whole: np.ndarray, snake: Snake) -> str:
     links = whole[: snake.height, : snake.width]
     if not START_LENGTH <= snake.length <= links.size or np.count_nonzero(whole) != snake.length:
         return "its length does not match its cells"
-    row, column, direction = np.int64(snake.tail_row), np.int64(snake.tail_column), -1
+    row, column = np.int64(snake.tail_row), np.int64(snake.tail_column)
+    direction = -1
     for cells_left in range(snake.length - 1, -1, -1):
         if not on_board(links, row, column) or not 1 <= links[row, column] <= 4:
             return "its body has a gap"
         # The links fix the path, so meeting the head only at the end also rules out loops.
-        if (row == snake.head_row and column == snake.head_column) != (cells_left == 0):
+        is_head = row == snake.head_row and column == snake.head_column
+        if is_head != (cells_left == 0):
             return "its body does not lead from the tail to the head"
         if cells_left:
             direction = int(links[row, column]) - 1

@@ -46,7 +46,7 @@ class Solver:
         actions = self._directions(games)
         if not self._batch.rules.absolute_actions:
             turns = (actions - games.snakes["heading"] + 1) % 4
-            actions = np.where(turns == 3, 1, turns)
+            actions = np.where(turns == 3, 1, turns)  # Reversing goes straight on.
         return actions if self._is_vector else actions.item()
 
 
@@ -71,7 +71,10 @@ def _first_step(links: np.ndarray, start: int, goal: int, seen: np.ndarray, queu
     width = links.shape[1]
     for cell in range(links.size):
         seen[cell] = False
-    queue[0], seen[goal], taken, count = goal, True, 0, 1
+    queue[0] = goal
+    seen[goal] = True
+    taken = 0
+    count = 1
     while taken < count:  # Backwards from the goal, so that no path needs retracing.
         here_row, here_column = divmod(queue[taken], width)
         taken += 1
@@ -83,19 +86,23 @@ def _first_step(links: np.ndarray, start: int, goal: int, seen: np.ndarray, queu
             if cell == start:
                 return direction
             if links[row, column] == EMPTY:
-                seen[cell], queue[count] = True, cell
+                seen[cell] = True
+                queue[count] = cell
                 count += 1
     return -1
 
 
 @kernel
 def _greedy_directions(games: Games) -> np.ndarray:
-    directions, width = np.zeros(len(games.snakes), np.int64), games.links.shape[2]
-    seen, queue = np.empty(games.links[0].size, np.bool_), np.empty(games.links[0].size, np.int64)
+    directions = np.zeros(len(games.snakes), np.int64)
+    width = games.links.shape[2]
+    seen = np.empty(games.links[0].size, np.bool_)
+    queue = np.empty(games.links[0].size, np.int64)
     for game in range(len(directions)):
         links, snake = games.links[game], games.snakes[game]
         if not snake.over:
-            head, food = snake.head_row * width + snake.head_column, snake.food_row * width + snake.food_column
+            head = snake.head_row * width + snake.head_column
+            food = snake.food_row * width + snake.food_column
             direction = _first_step(links, head, food, seen, queue)
             directions[game] = direction if direction >= 0 else _any_open_direction(links, snake)
     return directions
@@ -113,15 +120,18 @@ def _lies_on_plan(links: np.ndarray, snake: Snake, plan: np.ndarray) -> bool:
     strays = 0
     for row in range(links.shape[0]):
         for column in range(links.shape[1]):
-            strays += ((1 << links[row, column]) >> 1) & ~plan[row, column] != 0
+            exit_bit = (1 << links[row, column]) >> 1  # 0 for an empty cell.
+            strays += exit_bit & ~plan[row, column] != 0
     # The head's link is only its heading, which the next move replaces.
-    return strays == ((1 << snake.heading) & ~plan[snake.head_row, snake.head_column] != 0)
+    head_strays = (1 << snake.heading) & ~plan[snake.head_row, snake.head_column] != 0
+    return strays == head_strays
 
 
 @kernel
 def _keep_strays_alive(games: Games, directions: np.ndarray, plan: np.ndarray) -> np.ndarray:
     width = games.links.shape[2]
-    seen, queue = np.empty(games.links[0].size, np.bool_), np.empty(games.links[0].size, np.int64)
+    seen = np.empty(games.links[0].size, np.bool_)
+    queue = np.empty(games.links[0].size, np.int64)
     for game in range(len(directions)):
         links, snake = games.links[game], games.snakes[game]
         if snake.over or _lies_on_plan(links, snake, plan):
@@ -130,15 +140,18 @@ def _keep_strays_alive(games: Games, directions: np.ndarray, plan: np.ndarray) -
         food = snake.food_row * width + snake.food_column
         # A snake of up to 4 cannot block its own way onto the plan, so a new one puts off growing longer.
         fasting = snake.length == 4 and snake.steps < _SETTLING_STEPS
-        planned, best = directions[game], 0
+        planned = directions[game]
+        best = 0
         for turn in range(4):
             direction = (planned + turn) & 3
             cell = (snake.head_row + ROW_STEP[direction]) * width + snake.head_column + COLUMN_STEP[direction]
             if is_open(links, snake, direction):
                 has_way_out = cell == tail or _first_step(links, cell, tail, seen, queue) >= 0
-                merit = 1 + 2 * has_way_out + (not (fasting and cell == food))
+                breaks_fast = fasting and cell == food
+                merit = 1 + 2 * has_way_out + (not breaks_fast)
                 if merit > best:
-                    directions[game], best = direction, merit
+                    directions[game] = direction
+                    best = merit
     return directions
 
 
@@ -161,7 +174,8 @@ def hamiltonian_cycle(height: int, width: int) -> np.ndarray:
     if height % 2:
         return 3 - hamiltonian_cycle(width, height).T  # Transposing swaps up with left, right with down.
     cycle = np.empty((height, width), np.int64)
-    cycle[0::2], cycle[1::2] = Direction.RIGHT, Direction.LEFT
+    cycle[0::2] = Direction.RIGHT
+    cycle[1::2] = Direction.LEFT
     cycle[0::2, -1] = cycle[1:-1:2, 1] = Direction.DOWN
     cycle[1:, 0] = Direction.UP
     return cycle

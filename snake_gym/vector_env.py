@@ -21,7 +21,8 @@ from snake_gym.viewer import Viewer
 class SnakeVectorEnv(VectorEnv):
     """``num_envs`` games under the rules of :class:`~snake_gym.env.SnakeEnv`, stepped in compiled code.
 
-    Game ``i`` after ``reset(seed=s)`` is the single env after ``reset(seed=s + i)``.
+    Game ``i`` after ``reset(seed=s)`` is the single env after ``reset(seed=s + i)``. Observations are uint8, of
+    shape (num_envs, 7, height, width) by default. Actions, rewards and flags have shape (num_envs,).
 
     :param autoreset_mode: a Gymnasium ``AutoresetMode``, or its value such as "SameStep"
     :param copy: off: observations are one read-only array, which each step and reset updates in place
@@ -102,12 +103,15 @@ class SnakeVectorEnv(VectorEnv):
         rewards, terminated, truncated, scores, outcomes = self.batch.step(actions)
         everyone = np.ones(self.num_envs, bool)
         info = {"score": scores, "_score": everyone, "outcome": outcomes, "_outcome": everyone.copy()}
-        if self.autoreset_mode is AutoresetMode.SAME_STEP and (ended := terminated | truncated).any():
-            endings = self._restart(ended)
-            info = self._info(everyone) | endings
+        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+            ended = terminated | truncated
+            if ended.any():
+                final = self._restart(ended)
+                info = self._info(everyone) | final
         return self._observe(), rewards, terminated, truncated, info
 
     def _restart(self, ended: np.ndarray) -> dict[str, Any]:
+        """Start these games anew, and return their final observations and infos."""
         indices = np.flatnonzero(ended)
         final_obs = np.full(self.num_envs, None, object)
         final_obs[indices] = np.fromiter(self.batch.observe(indices), object, len(indices))
@@ -123,7 +127,8 @@ class SnakeVectorEnv(VectorEnv):
     def _info(self, present: np.ndarray) -> dict[str, Any]:
         info = {}
         for key in ("score", "outcome"):
-            info[key], info[f"_{key}"] = self.batch.games.snakes[key].astype(np.int64) * present, present.copy()
+            info[key] = self.batch.games.snakes[key].astype(np.int64) * present
+            info[f"_{key}"] = present.copy()
         return info
 
     def set_sizes(self, sizes: Sequence[Size]) -> None:

@@ -30,7 +30,8 @@ class Window:
     def show(self, frame: np.ndarray, caption: str, fps: float) -> None:
         display = self.pygame.display
         display.init()  # Closing another env's window shuts the display for all.
-        screen, size = display.get_surface(), (frame.shape[1], frame.shape[0])
+        screen = display.get_surface()
+        size = (frame.shape[1], frame.shape[0])
         if screen is None or screen.get_size() != size:
             screen = display.set_mode(size)
         self.pygame.surfarray.blit_array(screen, frame.swapaxes(0, 1))
@@ -44,6 +45,11 @@ class Window:
 
 
 class Viewer:
+    """Draws an env's games, and owns its window.
+
+    :param mode: the env's ``render_mode``
+    """
+
     def __init__(self, mode: str | None) -> None:
         one_of("render_mode", mode, (None, *RENDER_MODES))
         self._mode = mode
