@@ -17,6 +17,8 @@ _ATARI_PREPROCESSING = [
 
 
 class ClippedRewards(gym.RewardWrapper):
+    """Clips rewards to [-1, 1], in training alone."""
+
     training_only = True
 
     def reward(self, reward: Any) -> float:
@@ -40,12 +42,14 @@ def registered_spec(env_id: str) -> EnvSpec | None:
     return gym.registry.get(name)
 
 
+def _depends_on_gym(package: str) -> bool:
+    return any("gym" in requirement for requirement in importlib.metadata.requires(package) or ())
+
+
 def _hint_at_its_package(env_id: str) -> None:
     family = "ale" if "NoFrameskip" in env_id else re.split(r"[/_-]", env_id.lower())[0]
     for module, packages in importlib.metadata.packages_distributions().items():
-        if family in module.lower().split("_") and any(
-            "gym" in each for each in importlib.metadata.requires(packages[0]) or ()
-        ):
+        if family in module.lower().split("_") and _depends_on_gym(packages[0]):
             raise ValueError(
                 f"{env_id} is not registered, as its package is not imported: write it as {module}:{env_id}."
             )
@@ -56,10 +60,10 @@ def _hint_at_its_package(env_id: str) -> None:
 def usual_preprocessing(env_id: str, env_kwargs: dict[str, Any]) -> dict[str, Any]:
     """Settings for a run that names no wrappers. Atari's follow Machado et al. 2018: a lost life ends no episode."""
     spec = registered_spec(env_id)
-    if (
-        spec is None
-        or not str(spec.entry_point).startswith("ale_py")
-        or (spec.kwargs | env_kwargs).get("obs_type") == "ram"
-    ):
+    if spec is None:
+        return {}
+    is_atari = str(spec.entry_point).startswith("ale_py")
+    shows_pictures = (spec.kwargs | env_kwargs).get("obs_type") != "ram"
+    if not (is_atari and shows_pictures):
         return {}
     return {"wrappers": _ATARI_PREPROCESSING, "env_kwargs": {"frameskip": 1} | env_kwargs}  # The wrapper skips.

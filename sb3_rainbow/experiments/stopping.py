@@ -18,8 +18,10 @@ def on_stop_signals(handler: Callable[[int, Any], Any] = signal.default_int_hand
     with ExitStack() as handlers:
         if threading.current_thread() is threading.main_thread():
             for number in STOP_SIGNALS:
-                if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-                    handlers.callback(signal.signal, number, signal.signal(number, handler))
+                is_under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+                if not is_under_nohup:
+                    previous = signal.signal(number, handler)
+                    handlers.callback(signal.signal, number, previous)
         yield
 
 

@@ -64,6 +64,8 @@ def _default_policy(settings: RunSettings, space: spaces.Space) -> tuple[str, di
 
 
 class Built(NamedTuple):
+    """A model, and its settings sorted by whether they take effect."""
+
     model: Any
     settings: RunSettings  # Those that take effect.
     unused: unused.Unused

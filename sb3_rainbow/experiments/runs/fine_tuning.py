@@ -43,7 +43,7 @@ class StartModel:
     def arguments(self, settings: RunSettings) -> tuple[Any, dict[str, Any]]:
         """The policy and the arguments that build a model like it. The settings' own outrank them."""
         model = self.model
-        if not isinstance(model, RainbowDQN):
+        if not settings.is_rainbow:
             return model.policy_class, {"policy_kwargs": model.policy_kwargs}
         names = [*_NETWORK, *_LEARNING]
         if not any(name.startswith("exploration") for name in settings.hyperparameters):
@@ -156,7 +156,8 @@ def _moved_to(settings: RunSettings, env_id: str) -> RunSettings:
 
 def _settings_of_a_file(start: StartModel, changes: Mapping[str, Any]) -> RunSettings:
     """Those that a model shows by itself: its task and its pace."""
-    model, task = start.model, start.model.task
+    model = start.model
+    task = start.model.task
     values: dict[str, Any] = {"n_envs": model.n_envs, "train_freq": [model.train_freq[0], model.train_freq[1].value]}
     values |= {name: getattr(model, name) for name in _PACE if getattr(model, name) is not None}
     if task.sb3_wrappers:

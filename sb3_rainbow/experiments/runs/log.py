@@ -29,6 +29,13 @@ _COLUMNS = {
 }
 
 
+def score_text(score: float) -> str:
+    """With at least three significant digits, so that small scores can be told apart."""
+    if math.isnan(score):
+        return "-"
+    return f"{score:,.1f}" if abs(score) >= 10 else f"{score:.3g}"
+
+
 @dataclass
 class Totals:
     """What a run has seen, over all its resumes."""

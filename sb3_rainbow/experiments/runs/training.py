@@ -71,7 +71,8 @@ class Run:
 
     def _pick_up(self, saved_progress: Progress | None) -> tuple[Any, Totals]:
         """The model to carry on with, and the run's totals so far."""
-        folder, settings = self.folder, self.settings
+        folder = self.folder
+        settings = self.settings
         if folder.checkpoint.exists():
             model = self._load_checkpoint(saved_progress)
             # The checkpoint resumes exactly, but a model far ahead of it refills its buffer sooner.
@@ -100,7 +101,8 @@ class Run:
         return env, so_far.totals
 
     def _load_checkpoint(self, saved_progress: Progress | None) -> Any:
-        folder, settings = self.folder, self.settings
+        folder = self.folder
+        settings = self.settings
         env, _ = self._env_and_totals(saved_progress)  # For a checkpoint that could not hold the env.
         with reading(folder.checkpoint, "delete it to carry on without it"):
             model = settings.algorithm_class.load_checkpoint(folder.checkpoint, env, self._device)
@@ -177,7 +179,8 @@ class Run:
                 self._save_model()
 
     def _learn(self) -> None:
-        model, settings = self.model, self.settings
+        model = self.model
+        settings = self.settings
         callbacks: list[BaseCallback] = [self._tracker, BetweenSteps(self._between_steps), self._validation]
         if settings.resets:
             callbacks.append(reset_callback(model, settings))
@@ -198,7 +201,8 @@ class Run:
 
     def train(self) -> None:
         """Train to the end, and save the model. After a stop signal, save and raise KeyboardInterrupt."""
-        model, settings = self.model, self.settings
+        model = self.model
+        settings = self.settings
         folder = self.folder
         for leftover in folder.path.glob(".*.partial"):  # From a kill in mid-write.
             leftover.unlink()

@@ -52,17 +52,20 @@ def _write(folder: Path, files: Files) -> None:
 def _train_on_node(files: Files, modules: Files, threads: int, gpus: float, device: str) -> Iterator[Files | str]:
     """Yields files as they change, and at the end a text if the run failed."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder, code, failure = RunFolder(Path(scratch, "run")), Path(scratch, "code"), None
+        folder = RunFolder(Path(scratch, "run"))
+        code = Path(scratch, "code")
+        failure = None
         sent: dict[Path, tuple[int, int]] = {}
         _write(folder.path, files)
         _write(code, modules)
-        _changed_files(folder, sent)
+        _changed_files(folder, sent)  # Marks them as sent.
         # Ray leaves a node's GPUs in sight of a task that reserved none.
         hidden = {} if gpus else dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "-1")
         try:
             with closing(Workers(threads, device, hidden, code)) as workers, closing(workers.train(folder)) as training:
                 for _ in training:
-                    if changed := _changed_files(folder, sent):
+                    changed = _changed_files(folder, sent)
+                    if changed:
                         yield changed
         except (RunFailed, RunStopped) as error:
             failure = error
@@ -74,6 +77,12 @@ def _train_on_node(files: Files, modules: Files, threads: int, gpus: float, devi
 
 
 class RayCluster:
+    """Trains runs as :class:`~sb3_rainbow.experiments.studies.worker.Workers` does, on a cluster's nodes.
+
+    :param cpus: reserved for each run
+    :param gpus: likewise; it may be a fraction
+    """
+
     def __init__(self, address: str, cpus: int, gpus: float, device: str) -> None:
         if address.startswith("ray://"):
             raise ValueError(f"{address} is a Ray Client address: run on a node of the cluster, with HOST:PORT.")
@@ -106,7 +115,8 @@ class RayCluster:
                 yield
                 if not ray.wait([stream], timeout=_POLL_SECONDS)[0]:
                     continue
-                if (reference := next(stream, None)) is None:
+                reference = next(stream, None)
+                if reference is None:
                     return
                 message = ray.get(reference)
                 if isinstance(message, str):

@@ -129,7 +129,7 @@ def _parse(
     in_file, names_in_file = _shared_settings(file, changes)
     shared = in_file.overridden(_table("--set", dict(changes)))
 
-    variants = {}
+    variants: dict[str, RunSettings] = {}
     hyperparameters = {}
     unused_in_each = []
     for variant, table in tables.items():

@@ -1,5 +1,6 @@
 """A study's plots. Each shows every seed."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +57,10 @@ def _final_scores(groups: Groups) -> Figure:
         axes.use_sticky_edges = False
         for row, runs in enumerate(groups.values()):
             means = [run.evaluation[mode]["mean"] for run in runs]
-            if interval := interval_across_seeds(means):
-                axes.barh(row, interval[1] - interval[0], 0.6, interval[0], color=_MODE_COLOURS[mode], alpha=0.35)
+            interval = interval_across_seeds(means)
+            if interval:
+                low, high = interval
+                axes.barh(row, width=high - low, height=0.6, left=low, color=_MODE_COLOURS[mode], alpha=0.35)
             axes.plot(interquartile_mean(means), row, "|", color=_MODE_COLOURS[mode], markersize=16, mew=2)
             axes.plot(means, [row] * len(means), ".", color="black", markersize=4)
         axes.set(xlabel=f"evaluation mean, {label}", ylim=(len(groups) - 0.5, -0.5))
@@ -68,7 +71,7 @@ def _final_scores(groups: Groups) -> Figure:
 
 def _panel_per_variant(groups: Groups, draw: Any, x_label: str) -> Figure:
     columns = min(4, len(groups))
-    rows = -(-len(groups) // columns)
+    rows = math.ceil(len(groups) / columns)
     figure = Figure(figsize=(3.2 * columns + 1.2, 2.6 * rows + 0.3), layout="constrained")
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
     for axes, (name, runs) in zip(panels, groups.items(), strict=False):

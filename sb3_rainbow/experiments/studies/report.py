@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sb3_rainbow.common.files import write_text
+from sb3_rainbow.experiments.runs.log import score_text
 from sb3_rainbow.experiments.studies import plots
 from sb3_rainbow.experiments.studies.plan import PlannedRun, Study
 from sb3_rainbow.experiments.studies.summaries import (
@@ -30,10 +31,6 @@ def _text(value: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&#$~])", r"\\\1", " ".join(value.split()))
 
 
-def _number(value: float) -> str:
-    return "-" if np.isnan(value) else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
-
-
 def _table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
     header = list(header)
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [header, ["---"] * len(header), *rows])
@@ -45,12 +42,12 @@ def _column(runs: list[dict[str, Any]], key: str) -> list[float]:
 
 def _typical(runs: list[dict[str, Any]], key: str) -> str:
     values = _column(runs, key)
-    return _number(interquartile_mean(values)) if values else "-"
+    return score_text(interquartile_mean(values)) if values else "-"
 
 
 def _with_interval(runs: list[dict[str, Any]], key: str) -> str:
     interval = interval_across_seeds(_column(runs, key))
-    return _typical(runs, key) + (f" ({_number(interval[0])} to {_number(interval[1])})" if interval else "")
+    return _typical(runs, key) + (f" ({score_text(interval[0])} to {score_text(interval[1])})" if interval else "")
 
 
 def _final_scores(rows: Rows) -> list[str]:
@@ -79,7 +76,9 @@ def _final_scores(rows: Rows) -> list[str]:
 def _comparisons(rows: Rows) -> list[str]:
     def verdict(first: str, second: str, mode: str) -> str:
         chance, separated = compare(_column(rows[first], f"mean_{mode}"), _column(rows[second], f"mean_{mode}"))
-        return f"{chance:.2f}, " + (f"**{'A' if chance > 0.5 else 'B'} is better**" if separated else "cannot separate")
+        if not separated:
+            return f"{chance:.2f}, cannot separate"
+        return f"{chance:.2f}, **{'A' if chance > 0.5 else 'B'} is better**"
 
     table = [
         [_text(first), _text(second), *(verdict(first, second, mode) for mode in MODES)]
@@ -109,7 +108,8 @@ def _windows(rows: Rows) -> list[str]:
 def _checkpoints(groups: plots.Groups) -> list[str]:
     table = []
     for (name, runs), (mode, label) in itertools.product(groups.items(), MODES.items()):
-        if validations := list(zip(*(run.checkpoints() for run in runs), strict=False)):
+        validations = list(zip(*(run.checkpoints() for run in runs), strict=False))
+        if validations:
             means = " / ".join(_typical(list(seeds), f"mean_{mode}") for seeds in validations)
             falls = [{"fall": run.largest_fall(mode)} for run in runs]
             table.append([_text(name), label, means, _with_interval(falls, "fall")])
@@ -125,27 +125,29 @@ def _checkpoints(groups: plots.Groups) -> list[str]:
 def _every_seed(rows: Rows) -> list[str]:
     keys = [f"{key}_{mode}" for key in ("mean", "lower_quartile", "best") for mode in MODES]
     table = [
-        [_text(name), run["seed"], *(_number(run[key]) for key in keys)] for name, runs in rows.items() for run in runs
+        [_text(name), run["seed"], *(score_text(run[key]) for key in keys)]
+        for name, runs in rows.items()
+        for run in runs
     ]
     return ["## Every seed", _table(["variant", "seed", *(key.replace("_", " ") for key in keys)], table)]
 
 
 def _large_evaluations(results: list[RunResult]) -> list[str]:
-    table = [
-        [
-            _text(run.variant),
-            label,
+    def figures(games: dict[str, Any]) -> list[str]:
+        return [
             f"{games['games']:,}",
-            _number(games["mean"]),
-            " / ".join(map(_number, games["quartiles"])),
+            score_text(games["mean"]),
+            " / ".join(map(score_text, games["quartiles"])),
             f"{games['best']:g}",
             f"{games['near_zero']:.1%}",
-            " ".join(map(_number, games["segment_means"])),
+            " ".join(map(score_text, games["segment_means"])),
         ]
+
+    table = [
+        [_text(run.variant), label, *figures(run.large_evaluation[mode])]
         for run in results
         if run.large_evaluation
         for mode, label in MODES.items()
-        for games in [run.large_evaluation[mode]]
     ]
     header = ["variant", "mode", "games", "mean", "quartiles", "best", "near zero", "segment means"]
     return ["## The first seed's final model, at length", _table(header, table)] if table else []
@@ -158,13 +160,16 @@ def _write_csv(rows: list[dict[str, Any]], path: Path) -> None:
         return "" if value is None or np.isnan(value) else f"{value:.10g}"
 
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([rows[0], *(map(cell, row.values()) for row in rows)])
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(rows[0].keys())
+    writer.writerows(map(cell, row.values()) for row in rows)
     write_text(path, text.getvalue())
 
 
 def write_report(study: Study, runs: list[PlannedRun], failures: dict[str, str], out: Path) -> Path:
     results = [RunResult.read(run, study.large_evaluation) for run in runs if run.folder.evaluation.exists()]
-    groups = {name: own for name in study.variants if (own := [run for run in results if run.variant == name])}
+    by_variant = {name: [run for run in results if run.variant == name] for name in study.variants}
+    groups = {name: own for name, own in by_variant.items() if own}
     rows = {name: [run.row() for run in own] for name, own in groups.items()}
     envs = ", ".join(dict.fromkeys(run.settings.env for run in runs))
     parts = [f"# {_text(study.title)}", f"{_text(envs)}: {len(results)} of {len(runs)} runs finished."]
@@ -173,11 +178,14 @@ def write_report(study: Study, runs: list[PlannedRun], failures: dict[str, str],
         parts += ["## Failed runs", "These are left out of every figure below.", table]
     if results:
         _write_csv([row for own in rows.values() for row in own], out / "results.csv")
-        if checkpoints := [row for own in groups.values() for run in own for row in run.checkpoints()]:
+        checkpoints = [row for own in groups.values() for run in own for row in run.checkpoints()]
+        if checkpoints:
             _write_csv(checkpoints, out / "checkpoints.csv")
         parts += _final_scores(rows) + _large_evaluations(results) + ["## Plots"]
         parts += [f"{caption}.\n\n![{caption}]({file})" for file, caption in plots.draw_all(groups, out).items()]
         parts += _windows(rows) + _checkpoints(groups)
-        parts += (_comparisons(rows) if len(rows) > 1 else []) + _every_seed(rows)
+        if len(rows) > 1:
+            parts += _comparisons(rows)
+        parts += _every_seed(rows)
     write_text(out / "report.md", "\n\n".join(parts) + "\n")
     return out / "report.md"

@@ -15,6 +15,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from sb3_rainbow.common import checks
 from sb3_rainbow.experiments.command_line.players import Player
 from sb3_rainbow.experiments.runs.folder import STEPS_COLUMN, write_json
+from sb3_rainbow.experiments.runs.log import score_text
 from sb3_rainbow.experiments.studies.folders import claim
 from sb3_rainbow.experiments.studies.plan import PlannedRun, Study
 from sb3_rainbow.experiments.studies.report import write_report
@@ -26,6 +27,13 @@ _MAX_RAY_RUNS_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class Resources:
+    """What a study may use.
+
+    :param workers: runs at once; None for one on each core
+    :param cpus_per_run: threads in each run; None to share the cores out
+    :param gpus_per_run: reserved on Ray for each run
+    """
+
     workers: int | None = None
     cpus_per_run: int | None = None
     gpus_per_run: float = 0
@@ -85,7 +93,8 @@ def _evaluate_at_length(run: PlannedRun, games: int, device: str) -> None:
 
 
 def _train_all(runs: list[PlannedRun], trainer: Any, workers: int) -> dict[str, str]:
-    console, stopping = Console(markup=False, highlight=False, soft_wrap=True), threading.Event()
+    console = Console(markup=False, highlight=False, soft_wrap=True)
+    stopping = threading.Event()
     failures: dict[str, str] = {}
     steps_done: dict[str, float] = {}
     finished: list[PlannedRun] = []
@@ -102,12 +111,14 @@ def _train_all(runs: list[PlannedRun], trainer: Any, workers: int) -> dict[str, 
                         with suppress(OSError, ValueError, IndexError):  # Windows locks a file that is being replaced.
                             steps_done[str(run)] = run.folder.read_log()[-1][STEPS_COLUMN]
             result = run.folder.read_evaluation()
-            outcome = f"mean {result['noise_off']['mean']:.1f} with noise off, {result['noise_on']['mean']:.1f} on"
+            off, on = (score_text(result[mode]["mean"]) for mode in ("noise_off", "noise_on"))
+            outcome = f"mean {off} with noise off, {on} on"
         except RunStopped:
             stopping.set()
             return
         except (RunFailed, OSError) as error:
-            failures[str(run)], outcome = str(error), f"FAILED: {error}"
+            failures[str(run)] = str(error)
+            outcome = f"FAILED: {error}"
         steps_done[str(run)] = run.settings.steps
         finished.append(run)
         console.print(f"[{len(finished)}/{len(runs)}] {run}: {outcome}")

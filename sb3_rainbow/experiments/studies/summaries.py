@@ -30,6 +30,8 @@ def _figures(evaluation: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any
 
 @dataclass(frozen=True)
 class RunResult:
+    """A finished run, as its folder holds it."""
+
     variant: str
     seed: int
     log: list[dict[str, float]]
@@ -57,7 +59,8 @@ class RunResult:
 
     def checkpoints(self) -> list[dict[str, Any]]:
         """A row for each validation, with the output layer's sigma at that time."""
-        rows, sigmas = [], self.series("train/sigma_1")
+        rows = []
+        sigmas = self.series("train/sigma_1")
         for validation in self.evaluation["validation"]:
             row = {"variant": self.variant, "seed": self.seed, "steps": validation["steps"]}
             row["sigma"] = np.interp(row["steps"], *sigmas) if len(sigmas[0]) else np.nan
@@ -88,7 +91,8 @@ def interval_across_seeds(values: Any) -> tuple[float, float] | None:
     It is the wider of the trimmed mean's t interval (Tukey and McLaughlin) and the mean's. The first alone is
     far too narrow when some runs fail, and a bootstrap is too narrow on few seeds whatever they score.
     """
-    ordered, cut = np.sort(values), len(values) // 4
+    ordered = np.sort(values)
+    cut = len(values) // 4
     kept = len(values) - 2 * cut
     if kept < 2:
         return None

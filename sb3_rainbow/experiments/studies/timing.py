@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch as th
 
@@ -31,20 +31,32 @@ def _thread_limit(threads: int) -> Iterator[None]:
         th.set_num_threads(torch_threads)
 
 
+class _Mark(NamedTuple):
+    """The moment after a round of updates."""
+
+    seconds: float
+    steps: int
+
+
+def _updates_of(model: Any) -> int:
+    return model.n_updates if hasattr(model, "n_updates") else model._n_updates  # SB3 has no public name for it.
+
+
 def _one_turn(model: Any) -> float:
     """Steps a second, over whole rounds of collecting and updating."""
-    marks: list[tuple[float, int]] = []
-    updates = model._n_updates
+    marks: list[_Mark] = []
+    updates = _updates_of(model)
 
     def keep_going(*_: Any) -> bool:
         nonlocal updates
-        if model._n_updates > updates:
-            updates = model._n_updates
-            marks.append((time.perf_counter(), model.num_timesteps))
-        return len(marks) < 2 or marks[-1][0] - marks[0][0] < _TURN_SECONDS
+        if _updates_of(model) > updates:
+            updates = _updates_of(model)
+            marks.append(_Mark(time.perf_counter(), model.num_timesteps))
+        return len(marks) < 2 or marks[-1].seconds - marks[0].seconds < _TURN_SECONDS
 
     model.learn(10**12, keep_going, log_interval=None, reset_num_timesteps=False)
-    return (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
+    first, last = marks[0], marks[-1]
+    return (last.steps - first.steps) / (last.seconds - first.seconds)
 
 
 def steps_per_second(variants: Mapping[str, RunSettings], threads: int, device: str) -> dict[str, float]:

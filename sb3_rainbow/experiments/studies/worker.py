@@ -26,7 +26,7 @@ _STOPPED = (STOPPED_STATUS, *(-number for number in STOP_SIGNALS))  # The others
 
 
 class RunFailed(Exception):
-    pass
+    """The run ended in an error, which the message gives."""
 
 
 class RunStopped(Exception):
@@ -95,7 +95,8 @@ class Workers:
 
 def _folders_from_the_parent() -> Iterable[str]:
     # Read through a copy: on Windows, loading OpenBLAS waits for any thread that is reading stdin itself.
-    pipe, folders = os.fdopen(os.dup(0), "rb", buffering=0), queue.SimpleQueue[str]()
+    pipe = os.fdopen(os.dup(0), "rb", buffering=0)
+    folders = queue.SimpleQueue[str]()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def listen() -> None:
