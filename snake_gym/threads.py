@@ -1,6 +1,7 @@
 """When kernels may use threads. ``import snake_gym`` loads this, so it must not load numba."""
 
 import contextlib
+import ctypes
 import functools
 import multiprocessing
 import os
@@ -69,22 +70,22 @@ def started_numba() -> Any:
     if sys.platform == "darwin" and "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
         # torch brings its own OpenMP there, and a process that starts a second one is aborted.
         numba.config.THREADING_LAYER_PRIORITY = ["tbb", "workqueue", "omp"]  # type: ignore[attr-defined]
-    with _keeping_torchs_thread_count():
+    with _keeping_openmps_thread_count():
         numba.get_num_threads()
     return numba
 
 
 @contextlib.contextmanager
-def _keeping_torchs_thread_count() -> Iterator[None]:
-    """torch keeps its count in OpenMP, where starting numba's pool overwrites it."""
-    torch = sys.modules.get("torch")
-    if torch is None:
-        yield
-        return
-    count = torch.get_num_threads()
+def _keeping_openmps_thread_count() -> Iterator[None]:
+    """Starting numba's pool overwrites it. On Linux, torch shares that OpenMP and keeps its own count there."""
+    try:
+        openmp = ctypes.CDLL("libgomp.so.1")
+    except OSError:
+        openmp = None
+    count = openmp.omp_get_max_threads() if openmp else 0
     yield
-    if torch.get_num_threads() != count:
-        torch.set_num_threads(count)
+    if openmp:
+        openmp.omp_set_num_threads(count)
 
 
 def _note_fork() -> None:

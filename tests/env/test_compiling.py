@@ -73,6 +73,12 @@ print(threads_for({LARGE}), torch.get_num_threads())
     assert run_python(code, tmp_path, NUMBA_NUM_THREADS="2") == ["2", "3"]
 
 
+def test_a_torch_that_is_imported_later_still_follows_omp_num_threads(tmp_path):
+    code = f"from snake_gym.threads import threads_for\nprint(threads_for({LARGE}))\n"
+    code += "import torch\nprint(torch.get_num_threads())"
+    assert run_python(code, tmp_path, NUMBA_NUM_THREADS="2", OMP_NUM_THREADS="1") == ["2", "1"]
+
+
 def test_macos_starts_no_second_openmp(tmp_path):
     code = f"""
 import sys, numba

@@ -113,6 +113,7 @@ def test_a_stop_signal_to_the_parent_a_worker_or_both_saves_the_run():
         ("[variants.a]\n[variants.b]\nsteps = 500", "[variants.b] with [settings]: steps=500 allows no update"),
         ("[variants.a]\ntraining_env_kwargs.width = 8", "changes the observation space"),
         ("[variants.a]\ngamma = ", "mine.toml: Invalid value"),
+        ("[variants.a]\ngamma =\N{NO-BREAK SPACE}0.9", r"'gamma =\xa00.9' is not TOML"),
     ],
 )
 def test_a_mistake_is_named_before_anything_trains(text, message, capsys):

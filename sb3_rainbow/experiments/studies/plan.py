@@ -112,10 +112,22 @@ def read_study(
         return _parse(path.stem, text, name in BUILT_IN_STUDIES, changes, seeds, out)
 
 
+def _tables_of(text: str) -> dict[str, Any]:
+    """An error quotes its line with escapes, which show what an editor hides, such as a no-break space."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        if place is None:
+            raise
+        line = text.split("\n")[int(place[1]) - 1].rstrip("\r")
+        raise ValueError(f"{error}: {line!a} is not TOML.") from error
+
+
 def _parse(
     name: str, text: str, is_built_in: bool, changes: Mapping[str, Any], seeds: int | None, out: Path | None
 ) -> Study:
-    file = tomllib.loads(text)
+    file = _tables_of(text)
     for key in file:
         if key not in _KEYS:
             raise ValueError(f"the key {key!r} is unknown: use {', '.join(_KEYS)}, and put settings under [settings].")
