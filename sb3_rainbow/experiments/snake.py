@@ -82,8 +82,6 @@ def preset(name: str | None, asked: "RunSettings") -> dict[str, Any]:
     replaced = set()
     if _NEEDING_ATOMS & given.keys():
         replaced.add("head")
-    if isinstance(given.get("head"), dict):  # Its range is among its own arguments.
-        replaced.add("v_min")
     if any(key.startswith("exploration") for key in given):
         replaced.add("exploration")
     return {key: value for key, value in recipe.items() if key not in replaced}

@@ -78,7 +78,7 @@ def test_a_presets_value_gives_way_to_the_users():
 class Strict(RainbowDQN):
     def __init__(self, *arguments, alpha=None, **settings):
         if alpha is not None and not settings.get("prioritized", True):
-            raise ValueError(f"alpha={alpha} would have no effect, since prioritized is off.")
+            raise ValueError("alpha would have no effect, since prioritized is off.")
         super().__init__(*arguments, alpha=alpha, **settings)
 
 
@@ -86,7 +86,7 @@ def test_what_the_constructor_refuses_as_without_effect_is_dropped_from_shared_s
     monkeypatch.setattr(RunSettings, "algorithm_class", Strict)
     variants = study("alpha = 0.9\n[variants]\nper = {}\nuniform = { prioritized = false }").variants
     assert [each.hyperparameters for each in variants.values()] == [{"alpha": 0.9}, {"prioritized": False}]
-    with pytest.raises(ValueError, match=r"variants\.a.*alpha=0\.9 would have no effect"):
+    with pytest.raises(ValueError, match=r"variants\.a.*alpha would have no effect"):
         study("prioritized = false\n[variants.a]\nalpha = 0.9")
     assert unused.named_in(ValueError("gamma=2 is not allowed"), {"gamma": 2}) is None
 

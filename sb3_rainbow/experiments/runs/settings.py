@@ -119,6 +119,8 @@ class RunSettings:
             are_tables = isinstance(old.get(part), dict) and isinstance(new.get(part), dict)
             if are_tables and old[part].keys() != new[part].keys():  # They name different classes.
                 replaced.add(part)
+        if isinstance(new.get("head"), dict):  # These are among its own arguments.
+            replaced |= {"n_atoms", "v_min", "v_max"}
         if new.get("distributional") is False:
             replaced.add("head")
         if new.get("head") and old.get("distributional") is False:

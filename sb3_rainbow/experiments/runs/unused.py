@@ -1,6 +1,5 @@
 """Settings that would have no effect. A user's own are refused, and those that came with a recipe are dropped."""
 
-import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -95,9 +94,5 @@ def at_this_pace(model: Any, settings: RunSettings) -> Unused:
 
 def named_in(error: ValueError, arguments: Mapping[str, Any]) -> str | None:
     """The dotted name of the argument that RainbowDQN has refused as having no effect, if that is the error."""
-    subject, phrase, _ = str(error).partition("no effect")
-    if not phrase:
-        return None
-    names = set(arguments) | dotted_names({"policy_kwargs": arguments.get("policy_kwargs")})
-    by_last_part = {name.rpartition(".")[2]: name for name in sorted(names - {"policy_kwargs"})}
-    return next((by_last_part[word] for word in re.findall(r"\w+", subject) if word in by_last_part), None)
+    name, phrase, _ = str(error).partition(" would have no effect")
+    return name if phrase and name in dotted_names(arguments) else None
