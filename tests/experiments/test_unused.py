@@ -32,7 +32,6 @@ def study(text, **changes):
         (f"{CARTPOLE} --set lane_penalty=1", "lane_penalty"),
         (f"{CARTPOLE} --set tensorboard_log=logs", "tensorboard_log"),
         (f"{CARTPOLE} --set hyperparameters.verbose=1", "verbose"),
-        (f"{CARTPOLE} --set planned_timesteps=100", "planned_timesteps"),
         (f"{CARTPOLE} --set resets.every_gradient_steps=1e6", "resets"),
         (f"{CARTPOLE} --set \"resets={{'times': 1, 'shrink': 0.5}}\"", "resets.shrink"),
         ("train --env CartPole-v1 --steps 90 --set learning_starts=9 --set priming_gradient_steps=5", "priming_"),

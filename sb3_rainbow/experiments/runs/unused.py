@@ -57,9 +57,6 @@ def _of_the_algorithm(settings: RunSettings) -> dict[str, str]:
     has_own_rate = given.get("learning_rate") is not None or "policy_kwargs.optimizer_kwargs.lr" in dotted_names(given)
     if settings.peak_learning_rate is not None and has_own_rate:
         reasons["peak_learning_rate"] = "the learning rate is also given"
-    planned = given.get("planned_timesteps")
-    if isinstance(planned, int | float) and planned < settings.steps:
-        reasons["planned_timesteps"] = f"the run is longer, at {settings.steps:,} steps"
     return reasons if settings.is_rainbow else reasons | _of_another_algorithm(settings)
 
 
