@@ -122,7 +122,7 @@ def board_of(settings: "RunSettings") -> list[int]:
 def on_own_board(wrappers: list[Any], settings: "RunSettings", largest: Sequence[int] = _LARGEST) -> list[Any]:
     """A recipe's wrappers, with their sizes cut or stretched from its ``largest`` board to the env's."""
     if not is_snake(settings.env):
-        raise ValueError(f"That recipe is for Snake, not for {settings.env}: leave out --preset or --env.")
+        raise ValueError(f"That preset is a recipe for Snake, not for {settings.env}: leave it out.")
     board = board_of(settings)
 
     def fitted(entry: Any) -> Any:

@@ -225,7 +225,7 @@ def test_a_run_from_a_shipped_agent_takes_its_recipe_and_keeps_its_skill(name, a
 
 
 def test_a_model_that_does_not_fit_the_settings_is_refused(capsys):
-    finished()
+    finished(**RECIPE)
     for change, message in [
         ("--env CartPole-v1", "SnakePolicy reads"),
         ("--env-set observation=planes", "does not fit this run"),

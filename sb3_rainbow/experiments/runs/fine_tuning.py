@@ -118,7 +118,8 @@ def _settings(start: StartModel, preset: str | None, changes: Mapping[str, Any])
         settings = settings_for(preset, task)
     else:
         settings = _with_changes(inherited, start, changes)
-        if "wrappers" not in changes and settings.wrappers and snake.is_snake(source.env):
+        stays_on_snake = snake.is_snake(source.env) and snake.is_snake(settings.env)
+        if stays_on_snake and settings.wrappers and "wrappers" not in changes:
             wrappers = snake.on_own_board(settings.wrappers, settings, largest=snake.board_of(source))
             settings = dataclasses.replace(settings, wrappers=wrappers)
     own = {key: value for key, value in changes.items() if key != "wrappers"}
@@ -151,6 +152,7 @@ def _moved_to(settings: RunSettings, env_id: str) -> RunSettings:
         left_behind = ["env_kwargs.height", "env_kwargs.width"]
     else:
         left_behind = ["env_kwargs", "training_env_kwargs"]
+        settings = settings.updated({"wrappers": _task_of(settings)["wrappers"]})
     return settings.without(left_behind).updated({"env": env_id})
 
 
