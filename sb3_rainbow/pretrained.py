@@ -103,6 +103,8 @@ def import_agent(stem: str | os.PathLike[str], env: Any = None, device: str = "a
     with generators.restored():
         games = task.make(1) if env is None else task.complete(as_vec_env(env, monitor=True), None)
         arguments = current_arguments(policy, settings["policy_kwargs"], version)
+        if not hyperparameters["noisy"]:  # Files up to format 3 state this even where it has no effect.
+            arguments = {name: each for name, each in arguments.items() if name != "noisy_sigma"}
         model = RainbowDQN(policy, games, policy_kwargs=arguments, device=device, **hyperparameters)
     try:
         model.set_parameters({"policy": weights, "policy.optimizer": model.policy.optimizer.state_dict()})

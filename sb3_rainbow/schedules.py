@@ -143,10 +143,10 @@ class RunPlan:
 
         if stated is not None and last_update is not None and updates < stated < last_update / 10:
             warnings.warn(
-                f"beta_anneal_steps={stated:,} ends {stated / last_update:.1%} of the way through this run, which makes "
-                f"{last_update:,} gradient steps ({self.remaining:,} transitions / {n_envs} envs / train_freq "
-                f"{settings.train_freq.frequency} x {settings.gradient_steps} gradient steps, less the warm-up). "
-                "To anneal over the whole run, give planned_timesteps in its place.",
+                f"beta_anneal_steps={stated:,} ends {stated / last_update:.1%} of the way through this run, which "
+                f"makes {last_update:,} gradient steps ({self.remaining:,} transitions / {n_envs} envs / "
+                f"train_freq {settings.train_freq.frequency} x {settings.gradient_steps} gradient steps, less the "
+                "warm-up). To anneal over the whole run, give planned_timesteps in its place.",
                 stacklevel=5,
             )
 

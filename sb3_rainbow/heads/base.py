@@ -26,9 +26,7 @@ class Evidence(NamedTuple):
     rewards: th.Tensor  # (batch, 1), summed over up to n_steps steps.
     discounts: th.Tensor  # (batch, 1), 0 past a terminal state.
     n_steps: int
-    reward_extremes: Callable[
-        [], np.ndarray
-    ]  # Gives the lowest and the highest reward of each stored step: (2, steps).
+    reward_extremes: Callable[[], np.ndarray]  # Gives each stored step's lowest and highest reward: (2, steps).
 
 
 class Head(nn.Module, ABC):

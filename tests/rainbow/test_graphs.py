@@ -26,16 +26,16 @@ from sb3_rainbow.heads import Returns
 from sb3_rainbow.policies.risk import CVaR
 from sb3_rainbow.targets import DoubleQ
 
-needs_card = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA card")
 pytestmark = pytest.mark.usefixtures("card")
 
 
-@pytest.fixture(params=["stand-in", pytest.param("cuda", marks=needs_card)])
+@pytest.fixture(params=["stand-in", "cuda"])
 def card(request, monkeypatch):
     if request.param == "stand-in":
         counts = fake_cuda.install(monkeypatch)
         counts.device = "cpu"
         return counts
+    request.getfixturevalue("real_card")
     counts, replay = SimpleNamespace(device="cuda", replays=0), th.cuda.CUDAGraph.replay
 
     def counted(graph):

@@ -8,8 +8,8 @@ import pytest
 import torch as th
 from toy_envs import reloaded, snakes, tiny_model
 
-from sb3_rainbow import RainbowDQN
-from sb3_rainbow.hyperparameters import NAMES
+from sb3_rainbow import HoldThenDecay, RainbowDQN
+from sb3_rainbow.hyperparameters import DECLARED, NAMES
 
 
 def assigned(model, **changes):
@@ -68,8 +68,8 @@ def test_a_change_takes_effect(change, changes, observe, expected):
         ({}, {"dueling": False}, "weights need dueling=True"),
         ({}, {"n_atoms": 5}, "weights need n_atoms=51"),
         ({}, {"gamma": 2}, "gamma=2"),
-        ({}, {"exploration_final_eps": 0.5}, "no effect.*epsilon"),
-        ({}, {"exploration_rate": 0.5}, "no effect.*epsilon"),
+        ({"exploration": "softmax"}, {"exploration_final_eps": 0.5}, "no effect.*epsilon"),
+        ({"exploration": "greedy"}, {"exploration_rate": 0.5}, "no effect.*epsilon"),
         ({"prioritized": False}, {"alpha": 0.1}, "no effect.*not prioritised"),
         ({"distributional": False}, {"v_max": 3}, "no effect.*head"),
     ],
@@ -79,12 +79,44 @@ def test_a_change_that_could_have_no_effect_is_refused(change, built, changes, m
         change(tiny_model(**built), **changes)
 
 
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("alpha", {"prioritized": False, "alpha": 0.5}),
+        ("alpha", {"prioritized": False, "replay_buffer_kwargs": {"alpha": 0.5}}),
+        ("beta_initial", {"prioritized": False, "beta_initial": 0.4}),
+        ("beta_anneal_steps", {"prioritized": False, "beta_anneal_steps": 9}),
+        ("beta", {"replay_buffer_kwargs": {"beta": 0.9}}),
+        ("double", {"target": "max_q", "double": False}),
+        ("n_atoms", {"distributional": False, "n_atoms": 11}),
+        ("v_max", {"head": "quantile", "v_max": 3}),
+        ("risk", {"head": "scalar", "risk": "cvar"}),
+        ("exploration_fraction", {"exploration": "softmax", "exploration_fraction": 0.1}),
+        ("noisy_sigma", {"noisy": False, "policy_kwargs": {"noisy_sigma": 0.1}}),
+        ("separate_streams", {"dueling": False, "policy_kwargs": {"separate_streams": True}}),
+    ],
+)
+def test_the_constructor_refuses_what_could_have_no_effect(name, arguments):
+    with pytest.raises(ValueError, match=f"{name} would have no effect"):
+        tiny_model(**arguments)
+
+
+@pytest.mark.parametrize("way", ["constructor", assigned, at_load])
+def test_epsilon_takes_effect_beside_noisy_layers(way):
+    epsilon = {"exploration_initial_eps": 0.6, "exploration_final_eps": 0.6}
+    silent = {"policy_kwargs": {"noisy_sigma": 0}}
+    model = tiny_model(**silent, **epsilon) if way == "constructor" else way(tiny_model(**silent), **epsilon)
+    same = np.zeros((4000, 4), np.float32)
+    strays = model.predict(same)[0] != model.predict(same, deterministic=True)[0]
+    assert model.noisy and model.exploration_rate == 0.6 and strays.mean() == pytest.approx(0.3, abs=0.04)
+
+
 def test_sb3s_names_work_or_are_refused():
     model = halfway()
     model.lr_schedule = lambda _: 0.25
     assert go_on(model).policy.optimizer.param_groups[0]["lr"] == 0.25
-    with pytest.raises(TypeError, match="target_update_gradient_steps"):
-        model.target_update_interval = 5
+    with pytest.raises(TypeError, match="exploration_fraction"):
+        model.exploration_schedule = lambda _: 0.5
     with pytest.raises(AttributeError):
         model.beta = 0.5
 
@@ -112,10 +144,12 @@ def test_optimizer_kwargs_win():
 @pytest.mark.parametrize("reset", [True, False])
 @pytest.mark.parametrize("via_file", [True, False])
 def test_a_new_run_does_not_inherit_an_abandoned_runs_schedules(reset, via_file):
-    model = tiny_model(snakes(), "SnakePolicy", noisy=False)
+    model = tiny_model(
+        snakes(), "SnakePolicy", noisy=False, exploration_fraction=0.1, learning_rate=HoldThenDecay(1e-3)
+    )
     model.learn(10**8, lambda *_: model.num_timesteps < 200)
     model = (reloaded(model, snakes()) if via_file else model).learn(800, reset_num_timesteps=reset)
-    assert (model.beta, model.remaining_timesteps) == (1, 0) and model.exploration_rate == model.exploration_final_eps
+    assert model.remaining_timesteps == 0 and model.exploration_rate == model.exploration_final_eps
     assert model.policy.optimizer.param_groups[0]["lr"] == pytest.approx(model.learning_rate(0))
 
 
@@ -137,13 +171,16 @@ def test_weights_that_the_last_update_ruins_raise_too():
 
 
 def test_the_signature_shows_every_hyperparameter_in_sb3s_order():
-    names = list(inspect.signature(RainbowDQN).parameters)
+    parameters = inspect.signature(RainbowDQN).parameters
+    assert {name: parameters[name].default for name in NAMES} == {name: DECLARED[name].default for name in NAMES}
+    assert [name for name in parameters if f":param {name}:" not in RainbowDQN.__doc__] == ["_init_setup_model"]
+    names = list(parameters)
     assert names[:4] == ["policy", "env", "learning_rate", "buffer_size"] and set(NAMES) < set(names)
     assert RainbowDQN("MlpPolicy", "CartPole-v1", 0.5, 1234).replay_buffer.capacity == 1234
 
 
 def test_learn_stops_at_its_budget_and_chunks_of_any_size_give_one_run():
-    whole, chunked = tiny_model(train_freq=4).learn(90), tiny_model(train_freq=4, planned_timesteps=90)
+    whole, chunked = tiny_model(train_freq=4).learn(90), tiny_model(train_freq=4)
     for steps in (7, 30, 1, 52):
         go_on(chunked, steps)
     assert whole.num_timesteps == chunked.num_timesteps == 90 and whole.n_updates == chunked.n_updates == 14

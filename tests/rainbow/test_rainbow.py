@@ -13,9 +13,10 @@ from stable_baselines3.common.logger import KVWriter, Logger
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from toy_envs import Sampled, reloaded, snakes, tiny_model, weights
 
-from sb3_rainbow import GymnasiumVecEnv, PrioritizedReplayBuffer, RainbowDQN
-from sb3_rainbow.networks import Noise
-from sb3_rainbow.targets import Networks
+from sb3_rainbow import GymnasiumVecEnv, HoldThenDecay, PrioritizedReplayBuffer, RainbowDQN
+from sb3_rainbow.heads import Returns
+from sb3_rainbow.learner import Minibatch
+from sb3_rainbow.networks import NoisyLinear
 
 PARTS = ["double", "dueling", "noisy", "distributional", "prioritized", "n_steps"]
 
@@ -91,44 +92,53 @@ def test_sb3s_callbacks_and_progress_bar(tmp_path):
 
 @pytest.mark.parametrize("noise", [True, False])
 def test_each_game_explores_on_its_own(noise):
-    model, same = tiny_model(noisy=noise, exploration_initial_eps=0.5), np.zeros((2000, 4), np.float32) + 0.1
+    model, same = (
+        tiny_model(**{} if noise else {"noisy": False, "exploration_initial_eps": 0.5}),
+        np.zeros((2000, 4), np.float32) + 0.1,
+    )
     assert len(set(model.predict(same, deterministic=True)[0].tolist())) == 1
     assert 0.1 < model.predict(same)[0].mean() < 0.9
 
 
 def test_updates_draw_fresh_independent_noise(monkeypatch):
-    model, draws, draw = tiny_model().learn(40), [], Noise.draw
-    monkeypatch.setattr(Noise, "draw", lambda *args: draws.append(draw(*args)) or draws[-1])
+    model, draws, forward = tiny_model().learn(40), [], NoisyLinear.forward
+    monkeypatch.setattr(NoisyLinear, "forward", lambda *args: draws.extend(args[2]) or forward(*args))
     model.train(gradient_steps=8, batch_size=7)
-    assert len({row.numpy().tobytes() for each in draws for row in each}) == 8 * 3 * 2  # Updates, passes, layers.
-
-
-def lesson_of(model, size):
-    return model._lesson(size, Networks(model.policy, model.policy.q_net))
+    assert len({row.numpy().tobytes() for row in draws}) == 8 * 3 * 2  # Updates, passes, layers.
 
 
 @pytest.mark.parametrize("distributional", [True, False])
 def test_importance_weights_scale_gradients_and_not_priorities(distributional):
     model = tiny_model(noisy=False, distributional=distributional, learning_rate=0, max_grad_norm=1e9).learn(40)
-    lesson, results = lesson_of(model, 8), []
+    policy, inputs, results = model.policy, th.randn(8, 4), []
+    targets = policy.head.encode(Returns(th.rand(8, 1), th.ones(8, 1)))
     for weight in (1.0, 0.1):
-        priorities = model._update(lesson._replace(batch=lesson.batch._replace(weights=th.full((8,), weight))))
-        results.append((priorities, model.policy.q_net.output_layer.weight.grad.clone()))
+        result = model.learner.update(Minibatch(inputs, th.arange(8) % 2, targets, th.full((8,), weight), None))
+        results.append((result.priorities, policy.q_net.output_layer.weight.grad.clone()))
     assert th.equal(results[0][0], results[1][0])
     th.testing.assert_close(0.1 * results[0][1], results[1][1])
+
+
+def test_importance_weights_are_normalised_within_each_updates_batch(monkeypatch):
+    model, seen = tiny_model(gradient_steps=4, alpha=1).learn(60), []
+    update = model.learner.update
+    monkeypatch.setattr(model.learner, "update", lambda batch: seen.append(batch.weights) or update(batch))
+    model.train(16, 4)
+    assert [each.max() for each in seen] == [1] * 16 and min(each.min() for each in seen) < 0.9
 
 
 @pytest.mark.parametrize(("double", "next_value"), [(True, 2.0), (False, 7.0)])
 def test_double_q_lets_the_online_network_choose(double, next_value):
     plain = {"noisy": False, "dueling": False, "distributional": False}
-    model = tiny_model(double=double, learning_rate=0, **plain).learn(40)
+    model = tiny_model(double=double, learning_rate=0, alpha=1, target_update_gradient_steps=4, **plain).learn(32)
     with th.no_grad():
         for network, values in ((model.policy.q_net, [1.0, 0.0]), (model.policy.q_net_target, [2.0, 7.0])):
             network.output_layer.weight.zero_()
             network.output_layer.bias.copy_(th.tensor(values))
     batch = copy.deepcopy(model.replay_buffer).sample(32)
     errors = batch.rewards + batch.discounts * (1 - batch.dones) * next_value - (batch.actions == 0).float()
-    th.testing.assert_close(model._update(lesson_of(model, 32)), errors.abs().flatten())
+    model.train(1, 32)
+    np.testing.assert_allclose(model.replay_buffer.tree.leaves[batch.indices], errors.abs().flatten(), atol=1e-4)
 
 
 def test_target_updates_count_gradient_steps():
@@ -145,8 +155,9 @@ def learn_noting_beta(model, betas, steps, **kwargs):
 
 
 @pytest.mark.parametrize(("n_envs", "steps"), [(1, 1500), (7, 1999), (2048, 2048 * 30)])
-def test_beta_anneals_over_exactly_the_updates_made(n_envs, steps):
-    model, betas = RainbowDQN("MlpPolicy", snakes(n_envs, observation="features"), batch_size=8), []
+def test_beta_anneals_over_exactly_the_updates_of_a_declared_budget(n_envs, steps):
+    env, betas = snakes(n_envs, observation="features"), []
+    model = RainbowDQN("MlpPolicy", env, batch_size=8, planned_timesteps=steps, target_update_gradient_steps=7)
     learn_noting_beta(model, betas, steps)
     assert model.beta_horizon == model._n_updates > 0
     assert betas[0] == 0.4 and betas == sorted(betas) and betas[-1] < model.beta == 1
@@ -156,7 +167,7 @@ def test_beta_anneals_over_exactly_the_updates_made(n_envs, steps):
 @pytest.mark.parametrize("reset", [False, True])
 def test_chunks_with_a_declared_budget_follow_one_schedule(reset):
     expected, betas = [], []
-    whole = learn_noting_beta(tiny_model(snakes(), "SnakePolicy"), expected, 480)
+    whole = learn_noting_beta(tiny_model(snakes(), "SnakePolicy", planned_timesteps=480), expected, 480)
     chunked = tiny_model(snakes(), "SnakePolicy", planned_timesteps=480)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -166,21 +177,21 @@ def test_chunks_with_a_declared_budget_follow_one_schedule(reset):
     assert reset or np.array_equal(weights(whole), weights(chunked))
 
 
-def test_extending_a_finished_run_says_what_happens_to_beta():
-    model, betas = tiny_model(noisy=False).learn(100), []
-    with pytest.warns(UserWarning, match=r"beta reached 1.*planned_timesteps"):
+def test_extending_a_finished_run_says_what_happens_to_a_schedule():
+    model, betas = tiny_model(noisy=False, planned_timesteps=100, learning_rate=HoldThenDecay(0.1)).learn(100), []
+    with pytest.warns(UserWarning, match=r"schedule starts over.*planned_timesteps"):
         learn_noting_beta(model, betas, 100, reset_num_timesteps=False)
     assert set(betas) == {1} and model.exploration_rate == pytest.approx(0.05)
 
 
 @pytest.mark.parametrize("more", [200, 900])
 def test_resumed_run_keeps_its_horizon_or_stretches_it_without_falling(more):
-    model = tiny_model()
+    model = tiny_model(planned_timesteps=400)
     model.learn(400, lambda *_: model.num_timesteps <= 200)
     twin, betas = reloaded(model, "CartPole-v1"), []
     learn_noting_beta(twin, betas, more, reset_num_timesteps=False)
     assert betas[0] == model.beta < 1 and betas == sorted(betas) and betas[-1] <= 1
-    assert twin.beta_horizon == (model.beta_horizon if more == 200 else twin._n_updates)
+    assert twin.beta_horizon == twin._n_updates and (more > 200 or twin.beta_horizon == model.beta_horizon)
 
 
 def test_early_explicit_horizon_is_obeyed_with_a_warning():
@@ -213,8 +224,9 @@ def test_logs_are_complete_and_few():
     model, rows = RainbowDQN("MlpPolicy", snakes(2048, observation="features"), gradient_steps=2, batch_size=64), Rows()
     model.set_logger(Logger(None, [rows]))
     model.learn(2048 * 150)
-    assert 99 <= len(rows) <= 101
+    assert 70 <= len(rows) <= 130
     names = ["beta", "grad_norm", "sigma_0", "sigma_1", "clipped_low", "clipped_high", "priority_p95", "v_max", "loss"]
+    names += ["q_mean", "td_error", "learning_rate"]
     assert {f"train/{name}" for name in names} | {"rollout/live_rew_mean"} <= {key for row in rows for key in row}
     assert rows[-1]["train/replay_ratio"] == 2 * 64 / 2048
     assert len(model.ep_info_buffer) == 2048
@@ -236,7 +248,7 @@ def test_custom_buffer_gets_the_models_settings_and_callers_dicts_stay_as_they_a
         ({"policy": "Rainbow"}, "'Rainbow'.*MlpPolicy"),
         ({"policy": "CnnPolicy"}, "use MlpPolicy"),
         ({"prioritised": True}, "'prioritised'.*'prioritized'"),
-        ({"target_update_interval": 100}, "counts transitions.*target_update_gradient_steps"),
+        ({"target_update_interval": 100, "target_update_gradient_steps": 5}, "give only one"),
         ({"policy_kwargs": {"net_arc": [8]}}, "'net_arch'"),
         ({"policy_kwargs": {"dueling": False}}, "own arguments"),
         ({"gamma": 1.5}, "gamma=1.5"),

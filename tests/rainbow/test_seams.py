@@ -12,8 +12,8 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from toy_envs import reloaded, snakes, table_envs, tiny_model, weights
 
 import sb3_rainbow
+from sb3_rainbow.common.trees import join_rows, split_rows
 from sb3_rainbow.heads import Returns
-from sb3_rainbow.lookahead import dealt
 from sb3_rainbow.policies.exploration import Exploration
 from sb3_rainbow.targets import Target
 
@@ -59,17 +59,31 @@ def test_any_buffer_with_update_priorities_gets_them():
         tiny_model(replay_buffer_class=Mine)
 
 
-def test_rows_are_dealt_out_together():
-    first, second = dealt(Returns({"x": th.arange(4)}, (np.arange(4), None)), 2)
-    assert first.values["x"].tolist() == first.probabilities[0].tolist() == [0, 2]
-    assert second.values["x"].tolist() == [1, 3] and second.probabilities[1] is None
+def test_a_buffers_own_add_and_sample_are_never_passed_over():
+    class Mine(sb3_rainbow.PrioritizedReplayBuffer):
+        def add(self, obs, next_obs, action, reward, done, infos):
+            super().add(obs, next_obs, action, np.ones_like(reward), done, infos)
+
+        def sample(self, batch_size, env=None):
+            samples = super().sample(batch_size, env)
+            return samples._replace(rewards=0.5 * samples.rewards)
+
+    model = tiny_model(snakes(), "SnakePolicy", replay_buffer_class=Mine, gamma=0, learning_rate=0.01, noisy=False)
+    np.testing.assert_allclose(model.learn(1600).q_values(snakes().reset(seed=0)[0]), 0.5, atol=0.03)
+
+
+def test_rows_are_split_and_joined_together():
+    first, second = split_rows(Returns({"x": th.arange(4)}, (th.arange(4), None)), 2)
+    assert first.values["x"].tolist() == first.probabilities[0].tolist() == [0, 1]
+    assert second.values["x"].tolist() == [2, 3] and second.probabilities[1] is None
+    assert join_rows([second, first]).values["x"].tolist() == [2, 3, 0, 1]
 
 
 def test_a_second_core_changes_no_weight_and_is_given_back():
     def trained(threads):
         th.set_num_threads(threads)
         model = tiny_model(snakes(512), "SnakePolicy", policy_kwargs={}, batch_size=256, gradient_steps=3).learn(8000)
-        assert model.policy.is_worth_sharing(256) and th.get_num_threads() == threads
+        assert model.policy.is_worth_a_thread(256) and th.get_num_threads() == threads
         return weights(model)
 
     np.testing.assert_array_equal(trained(2), trained(1))
@@ -86,15 +100,6 @@ def test_an_error_on_the_second_core_reaches_the_caller():
     with pytest.raises(KeyError, match="mine"):
         model.learn(64, reset_num_timesteps=False)
     assert th.get_num_threads() == 2
-
-
-def test_the_loss_compiles_to_one_graph_as_a_gpu_would_need():
-    model = tiny_model(noisy=False).learn(40)
-    lesson = model._lookahead.ready[0] if model._lookahead.ready else model.learn(1)._lookahead.ready[0]
-    compiled = th.compile(model._loss, backend="eager", fullgraph=True)
-    th.testing.assert_close(
-        compiled(lesson.batch, lesson.targets, None), model._loss(lesson.batch, lesson.targets, None)
-    )
 
 
 def test_imports_run_one_way_and_only_two_places_know_snake():

@@ -68,6 +68,9 @@ class StartModel:
             raise ValueError(f"{self.name} was trained under VecNormalize: keep that among the wrappers.")
 
     def copy_weights_to(self, model: Any) -> None:
+        if isinstance(self.model, RainbowDQN):  # Training goes on from the weights that played, and not the latest.
+            policy = self.model.policy
+            policy.q_net.load_state_dict(policy.playing_network.state_dict())
         weights = {"policy": self.model.get_parameters()["policy"]}
         try:
             model.set_parameters(model.get_parameters() | weights)

@@ -28,11 +28,23 @@ def ends(model):
 
 @pytest.mark.parametrize("head", ["categorical", "hl_gauss"])
 @pytest.mark.parametrize(
-    ("size", "steps", "games"), [(1e4, [50], 0), (-1e4, [50], 0), (-300, [1], 0), (1e6, [2, 60], slice(None))]
+    ("size", "steps", "games"), [(1e4, [50], 0), (-1e4, [50], 0), (-3e3, [1], 0), (1e6, [60], slice(None))]
 )
-def test_outliers_do_not_stretch_it(size, steps, games, head):
+def test_one_glitch_does_not_stretch_it(size, steps, games, head):
     low, high = ends(tiny_model(Glitches(table_envs(COIN), size, steps, games), gamma=0.9, head=head).learn(1600))
     assert -10.01 <= low <= -1 and 1 <= high <= 10.01
+
+
+@pytest.mark.parametrize("head", ["categorical", "hl_gauss"])
+@pytest.mark.parametrize(("size", "steps"), [(100, [50]), (-500, [1]), (100, [50, 90]), (1e6, [2, 60])])
+def test_a_rare_reward_is_taken_in(size, steps, head):
+    low, high = ends(tiny_model(Glitches(table_envs(COIN), size, steps, 0), gamma=0.9, head=head).learn(1600))
+    assert low <= size + 1 and size - 1 <= high
+
+
+def test_a_glitch_that_is_left_out_shows_as_clipped():
+    model = tiny_model(Glitches(table_envs(COIN), 1e6, [2], slice(None)), gamma=0, batch_size=64)
+    assert model.learn(400, log_interval=None).policy.head.logs()["clipped_high"] > 0.01
 
 
 def test_it_recovers_once_a_burst_of_outliers_has_left_replay():
@@ -46,11 +58,12 @@ def test_it_recovers_once_a_burst_of_outliers_has_left_replay():
     ("rewards", "expected"),
     [
         ([0, 0, 0, 500], (0, 500)),  # The only reward sets the scale.
-        ([-1, -1, -1, 500], (-1, 0)),
-        ([-1, -1, -1, 500, 400, 900], (-1, 900)),
+        ([-1, -1, -1, 500], (-1, 500)),
+        ([-1, -1, -1, 5000], (-1, 0)),
+        ([-1, -1, -1, 5000, 4000], (-1, 5000)),
         ([1, 1, 1, -5], (-5, 1)),
         ([7], (0, 7)),
     ],
 )
 def test_trusted_range(rewards, expected):
-    assert trusted_range(np.array(rewards, np.float32)[:, None]) == expected
+    assert trusted_range(np.array([rewards, rewards], np.float32)) == expected

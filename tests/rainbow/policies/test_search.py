@@ -4,7 +4,7 @@ import pytest
 from toy_envs import Counters, reloaded, table_envs, tiny_model, weights
 
 from sb3_rainbow import RainbowDQN
-from sb3_rainbow.policies.search import Search
+from sb3_rainbow.policies.ez_greedy import EzGreedy
 
 
 def flat(reward, ends=False):
@@ -13,7 +13,7 @@ def flat(reward, ends=False):
 
 def test_actions_are_held_for_zeta_distributed_times():
     np.random.seed(0)
-    search, allowed = Search(), np.ones((20_000, 200), bool)
+    search, allowed = EzGreedy(), np.ones((20_000, 200), bool)
     actions = np.array([search.actions(allowed) for _ in range(4)])
     lasted = (actions[1:] == actions[0]).cumprod(axis=0).mean(axis=1)
     assert lasted == pytest.approx(1 - np.cumsum([1, 1 / 4, 1 / 9]) * 6 / np.pi**2, abs=0.015)
@@ -21,7 +21,7 @@ def test_actions_are_held_for_zeta_distributed_times():
 
 def test_a_held_action_is_dropped_once_it_is_masked_or_its_episode_ends():
     np.random.seed(0)
-    search, everything = Search(), np.ones((2000, 50), bool)
+    search, everything = EzGreedy(), np.ones((2000, 50), bool)
     for _ in range(20):
         allowed = np.random.random(everything.shape) < 0.5
         assert allowed[np.arange(2000), search.actions(allowed)].all()

@@ -3,6 +3,7 @@ import os
 import pickle
 import re
 import threading
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -53,7 +54,7 @@ def stacked_and_normalised():
         (snakes, "SnakePolicy", {}),
         (snakes, "SnakePolicy", {"noisy": False, "prioritized": False, "seed": None, "buffer_size": 160}),
         (snakes, "SnakePolicy", {"learning_starts": 400}),
-        (snakes, "SnakePolicy", {"policy_kwargs": {}, "batch_size": 256, "gradient_steps": 2}),  # With lookahead.
+        (snakes, "SnakePolicy", {"policy_kwargs": {}, "batch_size": 256, "gradient_steps": 2}),  # On two cores.
         (snakes, "SnakePolicy", {"use_masking": True, "head": "hl_gauss", "exploration": "softmax"}),
         (snakes, "SnakePolicy", {"replay_buffer_class": ReplayBuffer, "prioritized": False, "n_steps": 1}),
         (stacked_and_normalised, "MlpPolicy", {}),
@@ -68,6 +69,42 @@ def test_resume_is_exact(make_env, policy, options, tmp_path):
     assert (resumed.num_timesteps, resumed.remaining_timesteps) == (320, 480)
     resumed.learn(480, PeriodicResetCallback(13, last_layers=1), reset_num_timesteps=False)
     np.testing.assert_array_equal(weights(resumed), weights(model))
+
+
+@pytest.mark.parametrize("is_stacked", [False, True])
+def test_loading_a_checkpoint_holds_its_buffer_once(is_stacked, tmp_path):
+    def make():
+        env = GymnasiumVecEnv(gym.make_vec("Snake-20x20-v0", 256))
+        return VecFrameStack(env, 2, "first") if is_stacked else env
+
+    steps, path = 256 * 200, tmp_path / "checkpoint.zip"
+    model = tiny_model(make(), buffer_size=steps, learning_starts=steps, gradient_steps=0).learn(steps)
+    model.save_checkpoint(path)
+    env = make()
+    tracemalloc.start()
+    resumed = RainbowDQN.load_checkpoint(path, env)
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak - kept < 0.5 * 350 * steps
+    th.testing.assert_close(resumed.replay_buffer.sample(99)[:6], model.replay_buffer.sample(99)[:6], atol=0, rtol=0)
+
+
+def test_a_checkpoint_with_a_damaged_buffer_is_refused(tmp_path):
+    path = tmp_path / "checkpoint.zip"
+    tiny_model().learn(40).save_checkpoint(path)
+    content = bytearray(path.read_bytes())
+    content[zipfile.ZipFile(path).getinfo("observations.npy").header_offset + 400] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=r"checkpoint\.zip is truncated, damaged"):
+        RainbowDQN.load_checkpoint(path, "CartPole-v1")
+
+
+def test_tensors_that_were_pickled_on_a_card_load_on_a_cpu(tmp_path, monkeypatch):
+    model = tiny_model().learn(40)
+    with monkeypatch.context() as on_a_card:
+        on_a_card.setattr("torch.serialization.location_tag", lambda storage: "cuda:0")
+        model.save_checkpoint(tmp_path / "checkpoint", extra=th.ones(2))
+    assert RainbowDQN.load_checkpoint(tmp_path / "checkpoint", "CartPole-v1", "cpu").checkpoint_extra.tolist() == [1, 1]
 
 
 def test_evaluating_and_loading_do_not_disturb_a_run(tmp_path):
