@@ -5,55 +5,83 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium.vector.utils import batch_space
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 from torch import nn
-from torch.utils._pytree import tree_leaves, tree_map
 
 from sb3_rainbow.common import files, generators
+from sb3_rainbow.envs.masks import MaskReader
 from sb3_rainbow.policies.risk import Neutral
 from sb3_rainbow.rainbow import RainbowDQN
 
-_GAMES, _STEPS = 5, 8
-_TOLERANCE = 1e-3  # As a share of the largest value.
+_GAMES = 5
+_STEPS = 8
+_RELATIVE_TOLERANCE = 1e-3  # As a share of the largest value.
+_ABSOLUTE_TOLERANCE = 1e-5
 
 
-class _Exported(nn.Module):
-    """The policy, behind the model's VecNormalize if it has one."""
+class _Normalise(nn.Module):
+    """``VecNormalize.normalize_obs`` for one array."""
+
+    def __init__(self, normaliser: VecNormalize, statistics: RunningMeanStd) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(th.tensor(statistics.mean, dtype=th.float32))
+        self.deviation = nn.Buffer(th.tensor(np.sqrt(statistics.var + normaliser.epsilon), dtype=th.float32))
+        self.limit = float(normaliser.clip_obs)
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        return ((observations.float() - self.mean) / self.deviation).clamp(-self.limit, self.limit)
+
+
+class _Values(nn.Module):
+    """A copy of the policy on the CPU, behind the model's VecNormalize. It gives Q-values, and then any preferences."""
 
     def __init__(self, model: RainbowDQN) -> None:
         super().__init__()
-        task = model.task
         self.policy = copy.deepcopy(model.policy).cpu()
         self.has_risk = self.policy.risk not in (None, Neutral())
-        self._normalising = dict(task.sb3_wrappers).get("VecNormalize", {})
-        self._moments = {
-            name: (
-                th.tensor(each["mean"]).float(),
-                th.tensor(each["var"] + self._normalising["epsilon"]).sqrt().float(),
-            )
-            for name, each in task.statistics.items()
-            if self._normalising.get("norm_obs") and name.startswith("obs_rms")
-        }
-
-    def _normalised(self, observations: Any, name: str = "obs_rms") -> Any:
-        if isinstance(observations, dict):
-            return {key: self._normalised(part, f"{name}.{key}") for key, part in observations.items()}
-        if name not in self._moments:
-            return observations
-        (mean, deviation), limit = self._moments[name], self._normalising["clip_obs"]
-        return ((observations.float() - mean) / deviation).clamp(-limit, limit)
+        normaliser = _normaliser_of(model)
+        statistics: Any = {} if normaliser is None else normaliser.obs_rms
+        statistics = statistics if isinstance(statistics, dict) else {None: statistics}
+        self.normalised_keys = list(statistics)
+        self.normalisers = nn.ModuleList(_Normalise(normaliser, each) for each in statistics.values() if normaliser)
+        self.eval()
 
     def forward(self, observations: Any) -> tuple[th.Tensor, ...]:
+        for key, normalise in zip(self.normalised_keys, self.normalisers, strict=True):
+            if key is None:
+                observations = normalise(observations)
+            else:
+                observations = observations | {key: normalise(observations[key])}
         policy = self.policy
-        outputs = policy.outputs(policy.q_net, policy.prepare(self._normalised(observations)))
-        return (policy.head.mean(outputs), policy.preferences(outputs))[: 1 + self.has_risk]
+        outputs = policy.outputs(policy.q_net, policy.prepare(observations))
+        q_values = policy.head.mean(outputs)
+        return (q_values, policy.preferences(outputs)) if self.has_risk else (q_values,)
+
+
+class GreedyPolicy(nn.Module):
+    """A batch of observations to the actions of ``model.predict(..., deterministic=True)``, for torch's exporters.
+
+    It is a copy on the CPU. It holds the model's risk and its VecNormalize, and knows of no action masks.
+    """
+
+    def __init__(self, model: RainbowDQN) -> None:
+        super().__init__()
+        self.values = _Values(model)
+        self.first_action = int(model.action_space.start)
+        self.eval()
+
+    def forward(self, observations: Any) -> th.Tensor:
+        return self.values(observations)[-1].argmax(dim=1) + self.first_action
 
 
 def export_onnx(model: RainbowDQN, path: str | os.PathLike[str]) -> None:
@@ -70,16 +98,17 @@ def export_onnx(model: RainbowDQN, path: str | os.PathLike[str]) -> None:
     if not isinstance(model, RainbowDQN):
         raise TypeError(f"Only a RainbowDQN can be exported, not a {type(model).__name__}.")
     with generators.restored(0):
-        module, batches = _Exported(model).eval(), _observations(model)
-    example = batches[0]
+        module = _Values(model)
+        batches = _raw_observations(model)
+    example = _each_part(th.tensor, batches[0])
     names = list(example) if isinstance(example, dict) else ["observations"]
     with _quiet_exporter():
         program: Any = th.onnx.export(
             module,
             kwargs={"observations": example},  # Among args, a Dict would be taken for keyword arguments.
             input_names=names,
-            output_names=["q_values", "preferences"][: 1 + module.has_risk],
-            dynamic_shapes={"observations": tree_map(lambda _: {0: "batch"}, example)},
+            output_names=["q_values", "preferences"] if module.has_risk else ["q_values"],
+            dynamic_shapes={"observations": _each_part(lambda _: {0: "batch"}, example)},
             verbose=False,
         )
     if statistics := model.task.statistics:
@@ -87,13 +116,43 @@ def export_onnx(model: RainbowDQN, path: str | os.PathLike[str]) -> None:
     graph = program.model_proto.SerializeToString()
 
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-    for batch in (*batches, tree_map(lambda each: each[:1], example)):
-        results = session.run(None, {name: each.numpy() for name, each in zip(names, tree_leaves(batch), strict=True)})
-        for result, wanted in zip(results, (each.detach().numpy() for each in module(batch)), strict=True):
-            if result.shape != wanted.shape or not abs(result - wanted).max() <= _TOLERANCE * max(1, abs(wanted).max()):
-                raise ValueError(f"{path} was not written, as its graph gives other values than the model does.")
+    normaliser = _normaliser_of(model)
+    one_row = _each_part(lambda part: part[:1], batches[0])
+    for batch in (*batches, one_row):
+        outputs = session.run(None, batch if isinstance(batch, dict) else {"observations": batch})
+        if not _agrees_with(model, batch if normaliser is None else normaliser.normalize_obs(batch), outputs):
+            raise ValueError(f"{path} was not written, as its graph gives other values or actions than the model does.")
     with files.atomic_write(Path(path)) as file:
         file.write(graph)
+
+
+def _agrees_with(model: RainbowDQN, observations: Any, outputs: list[np.ndarray]) -> bool:
+    """Whether a graph's outputs are the model's own Q-values, and rank first the actions that it plays."""
+    q_values = model.q_values(observations)
+    if outputs[0].shape != q_values.shape:
+        return False
+    tolerance = _ABSOLUTE_TOLERANCE + _RELATIVE_TOLERANCE * np.abs(q_values).max()
+    actions, _ = model.predict(observations, deterministic=True, action_masks=np.ones(q_values.shape, bool))
+    preferences = outputs[-1]
+    of_played = preferences[np.arange(len(actions)), actions - model.action_space.start]
+    has_same_values = np.abs(outputs[0] - q_values).max() <= tolerance
+    has_same_actions = (preferences.max(axis=1) - of_played).max() <= tolerance  # Near ties may fall either way.
+    return bool(has_same_values and has_same_actions)
+
+
+def _each_part(function: Callable[[Any], Any], batch: Any) -> Any:
+    return {key: function(part) for key, part in batch.items()} if isinstance(batch, dict) else function(batch)
+
+
+def _normaliser_of(model: RainbowDQN) -> VecNormalize | None:
+    """The VecNormalize that the model's observations pass through: the live one, or one with the saved statistics."""
+    normaliser = model.get_vec_normalize_env()
+    if normaliser is None:
+        spaces_alone: gym.Env = gym.Env()
+        spaces_alone.observation_space = copy.deepcopy(model.observation_space)
+        spaces_alone.action_space = model.action_space
+        normaliser = unwrap_vec_normalize(model.task.complete(DummyVecEnv([lambda: spaces_alone]), None))
+    return normaliser if normaliser is not None and normaliser.norm_obs else None
 
 
 @contextmanager
@@ -109,18 +168,32 @@ def _quiet_exporter() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def _observations(model: RainbowDQN) -> list[Any]:
+def _raw_observations(model: RainbowDQN) -> list[Any]:
     """Batches from random play, before any VecNormalize; or from the space, if the env cannot be made."""
     task = model.task
-    if task.problem or task.id is None:
-        batches = [batch_space(model.observation_space, _GAMES).sample() for _ in range(_STEPS)]
+    if task.refusal:
+        normaliser = _normaliser_of(model)
+        space = model.observation_space if normaliser is None else normaliser.venv.observation_space
+        batches = [batch_space(space, _GAMES).sample() for _ in range(_STEPS)]
     else:
         with closing(task.complete(task.make(_GAMES), model.observation_space)) as env:
-            raw: Any = getattr(env, "venv", env) if hasattr(env, "normalize_obs") else env
-            raw.seed(0)
-            batches, actions = [raw.reset()], batch_space(env.action_space, env.num_envs)
-            batches += [raw.step(actions.sample())[0] for _ in range(_STEPS)]
-    return [
-        tree_map(lambda each: th.tensor(np.array(each)), dict(batch) if isinstance(batch, dict) else batch)
-        for batch in batches
-    ]
+            normaliser = unwrap_vec_normalize(env)
+            raw = env if normaliser is None or not normaliser.norm_obs else normaliser.venv
+            batches = _random_play(raw, model.hyperparameters.use_masking)
+    # With two rows or more, since the exporter would take a batch of one for a fixed size.
+    return [_each_part(lambda part: np.concatenate([part, part]), batch) for batch in batches]
+
+
+def _random_play(env: VecEnv, use_masking: bool) -> list[Any]:
+    space: Any = env.action_space
+    reader = MaskReader(env) if use_masking else None
+    env.seed(0)
+    batches = [env.reset()]
+    allowed = np.ones((env.num_envs, space.n), bool) if reader is None else reader.current(batches[0])
+    for _ in range(_STEPS):
+        actions = np.where(allowed, np.random.random(allowed.shape), -1).argmax(axis=1) + space.start
+        observations, _, dones, infos = env.step(actions)
+        batches.append(observations)
+        if reader is not None:
+            allowed = reader.current(observations, dones, infos)
+    return batches

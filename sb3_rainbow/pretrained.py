@@ -11,12 +11,13 @@ import torch as th
 
 import sb3_rainbow
 from sb3_rainbow.common import checks, files, generators
-from sb3_rainbow.envs import Task
+from sb3_rainbow.envs import Task, normalising
 from sb3_rainbow.envs.making import as_vec_env
 from sb3_rainbow.heads import HEADS
 from sb3_rainbow.policies.exploration import EXPLORATIONS
 from sb3_rainbow.policies.risk import RISKS
 from sb3_rainbow.rainbow import RainbowDQN
+from sb3_rainbow.saving.old_tasks import task_from_fields
 from sb3_rainbow.schedules import HoldThenDecay
 
 _SHIPPED = Path(__file__).parent / "agents"
@@ -45,7 +46,7 @@ def _plain_task(task: Task) -> dict[str, Any]:
     try:
         if task.wrappers or task.vector_wrappers:
             raise TypeError("Gymnasium wrappers are code")
-        inner = {name: getattr(task, name) for name in ("kwargs", "attributes", "is_vector_only", "problem")}
+        inner = {name: getattr(task, name) for name in ("kwargs", "is_vector_only", "problem")}
         return outer | json.loads(json.dumps(inner))
     except TypeError as error:
         return outer | {"problem": f"an exported agent holds plain values alone ({error})"}
@@ -61,7 +62,7 @@ def export_agent(model: RainbowDQN, stem: str | os.PathLike[str], notes: dict[st
     hyperparameters |= {name: _plain_part(name, given[name]) for name in _PARTS if given[name] is not None}
     settings = {
         "format_version": files.FORMAT_VERSION,
-        "env": _plain_task(model.task),
+        "env": _plain_task(model.task.by_id()),
         "policy": policies[0],
         "policy_kwargs": given["policy_kwargs"] | model.architecture,
         "hyperparameters": hyperparameters,
@@ -99,9 +100,11 @@ def import_agent(stem: str | os.PathLike[str], env: Any = None, device: str = "a
     for name, kinds in _PARTS.items():
         if isinstance(part := hyperparameters.get(name), dict):
             hyperparameters[name] = kinds[part["name"]](**part["arguments"])
-    policy, task = getattr(sb3_rainbow, settings["policy"]), Task(**settings["env"])
+    policy = getattr(sb3_rainbow, settings["policy"])
+    task = task_from_fields(settings["env"])
     with generators.restored():
         games = task.make(1) if env is None else task.complete(as_vec_env(env, monitor=True), None)
+        normalising.start_from(games, task.statistics)
         arguments = policy.current_arguments(settings["policy_kwargs"], version)
         model = RainbowDQN(policy, games, policy_kwargs=arguments, device=device, **hyperparameters)
     try:

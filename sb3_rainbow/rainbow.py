@@ -24,10 +24,12 @@ from sb3_rainbow.common.files import File
 from sb3_rainbow.common.threads import two_sides
 from sb3_rainbow.diagnostics import Diagnostics
 from sb3_rainbow.envs import Task, normalising, task_of
-from sb3_rainbow.envs.capture import capture_env, restore_env
+from sb3_rainbow.envs.capture import capture_env
 from sb3_rainbow.envs.making import as_vec_env, for_training
-from sb3_rainbow.envs.masks import MaskReader, checked_masks
+from sb3_rainbow.envs.masks import MaskReader, masks_for_predict
+from sb3_rainbow.envs.requirements import require_readable_observations
 from sb3_rainbow.envs.stacks import stacking_of
+from sb3_rainbow.envs.stepping import for_collecting, idle_games
 from sb3_rainbow.heads import Evidence
 from sb3_rainbow.hyperparameters import NAMES, PACING, Hyperparameters, as_attributes, refuse_unknown
 from sb3_rainbow.lookahead import Lesson, Lookahead
@@ -35,7 +37,7 @@ from sb3_rainbow.networks import Noise
 from sb3_rainbow.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RainbowPolicy
 from sb3_rainbow.policies.exploration import EpsilonGreedy, uniform_actions
 from sb3_rainbow.policies.search import Search
-from sb3_rainbow.saving import archives, buffers, migration
+from sb3_rainbow.saving import archives, buffers, migration, old_tasks
 from sb3_rainbow.schedules import HoldThenDecay, RunPlan
 from sb3_rainbow.targets import Batch, DoubleQ, MaxQ, Networks, batch_of, of_actions
 
@@ -65,6 +67,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
     }
+    predicts_mixed_modes = True
     policy: RainbowPolicy
     policy_class: type[RainbowPolicy]
     action_space: spaces.Discrete
@@ -85,6 +88,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         refuse_unknown(by_name)
         subclass_attributes, settings = set(vars(self)), Hyperparameters(*in_order, **by_name)
         common: dict[str, Any] = {"tensorboard_log": tensorboard_log, "verbose": verbose, "device": device}
+        env = as_vec_env(env, monitor=True) if isinstance(env, str) else env  # So that it remembers its id.
         super().__init__(policy, env, 0.0, support_multi_env=True, sde_support=False, **common)  # type: ignore[arg-type]
         self.hyperparameters = settings
         self.defaulted: set[str] = set()  # Those that were left at None.
@@ -174,14 +178,15 @@ class RainbowDQN(OffPolicyAlgorithm):
         arguments = callback, reset_num_timesteps, tb_log_name, progress_bar
         total_timesteps, callback = self._setup_learn(int(total_timesteps), *arguments)
         if self._mask_reader is not None and self._masks is None:
-            self._masks = self._mask_reader.current()
+            self._masks = self._mask_reader.current(self._last_obs)
         self._logs_by_steps, self.is_learning = log_interval == "auto", True
         episodes: Any = None if self._logs_by_steps else log_interval
+        env = for_collecting(self.env, self.hyperparameters.use_masking)
         try:
-            with self.sharing_cores(), normalising.keeping_raw_finals(self._vec_normalize_env):
+            with self.sharing_cores():
                 callback.on_training_start(locals(), globals())
                 while self.num_timesteps < total_timesteps and self._collect_and_train(
-                    total_timesteps, callback, episodes
+                    env, total_timesteps, callback, episodes
                 ):
                     pass
         finally:
@@ -194,7 +199,7 @@ class RainbowDQN(OffPolicyAlgorithm):
             self.dump_logs()
         return self
 
-    def _collect_and_train(self, total_timesteps: int, callback: Any, log_interval: int | None) -> bool:
+    def _collect_and_train(self, env: VecEnv, total_timesteps: int, callback: Any, log_interval: int | None) -> bool:
         """Returns whether to go on. Rounds follow the run's own count, so a budget can end anywhere."""
         frequency, unit = self.hyperparameters.train_freq
         wanted = count = frequency
@@ -202,7 +207,7 @@ class RainbowDQN(OffPolicyAlgorithm):
             wanted -= self.plan.timesteps // self.n_envs % frequency
             count = min(wanted, -((self.num_timesteps - total_timesteps) // self.n_envs))
         rollout = self.collect_rollouts(
-            self.env, callback, TrainFreq(count, unit), self.replay_buffer, None, 0, log_interval
+            env, callback, TrainFreq(count, unit), self.replay_buffer, None, 0, log_interval
         )
         settings, collected = self.hyperparameters, rollout.episode_timesteps + (frequency - wanted) * self.n_envs
         is_due = rollout.continue_training and count == wanted and settings.gradient_steps != 0
@@ -216,6 +221,7 @@ class RainbowDQN(OffPolicyAlgorithm):
             raise ValueError("This model has no env to learn from: use load(path, env) or set_env(env).")
         if normaliser is not None and normaliser.observation_space != self.observation_space:
             raise ValueError("A wrapper outside VecNormalize changes the observations: apply VecNormalize last.")
+        require_readable_observations(self.policy, self.env)
         if not self._is_seeded:
             self.set_random_seed(settings.seed)
         replay.set_returns(buffer, settings.gamma, settings.n_steps)
@@ -241,19 +247,22 @@ class RainbowDQN(OffPolicyAlgorithm):
         observation: np.ndarray | dict[str, np.ndarray],
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
+        deterministic: bool | np.ndarray = False,
         action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """Actions from the mean weights if ``deterministic``; otherwise as in training, with each game's own noise.
 
         :param action_masks: True for the actions that may be taken
         """
+        if isinstance(deterministic, np.ndarray):
+            return self._predict_mixed(observation, deterministic, action_masks), state
         settings = self.hyperparameters
         self.policy.set_training_mode(False)
         batch, is_batch = self.policy.obs_to_tensor(observation)
         values = self.policy.rank_actions(batch, deterministic).cpu().numpy()
-        if action_masks is not None:
-            values = np.where(checked_masks(action_masks, *values.shape), values, -np.inf)
+        masks = masks_for_predict(observation, action_masks, values.shape, settings.use_masking, episode_start)
+        if masks is not None:
+            values = np.where(masks, values, -np.inf)
         if deterministic or (settings.noisy and settings.exploration is None):
             actions = values.argmax(axis=1)
         else:
@@ -261,6 +270,14 @@ class RainbowDQN(OffPolicyAlgorithm):
             actions = (explore if observation is self._last_obs else explore.in_play)(values, self.exploration_rate)
         actions = actions + self.action_space.start
         return (actions if is_batch else actions.reshape(())), state
+
+    def _predict_mixed(self, observations: Any, deterministic: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        actions = np.zeros(len(deterministic), np.int64)
+        for flag in np.unique(deterministic).tolist():
+            rows = deterministic == flag
+            own_masks = None if masks is None else masks[rows]
+            actions[rows] = self.predict(observations[rows], deterministic=flag, action_masks=own_masks)[0]
+        return actions
 
     def q_values(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
         """Expected returns under the mean weights, in shape (n, actions)."""
@@ -306,9 +323,10 @@ class RainbowDQN(OffPolicyAlgorithm):
             rewards = normaliser.get_original_reward()
         replay.add_step(buffer, raw_obs, raw_new_obs, actions, rewards, dones, infos)
         if self._mask_reader is not None:
-            self._masks = self._mask_reader.current(dones, infos)
-            replay.mask_newest(buffer, *self._mask_reader.reached(self._masks, dones, infos))
-        idle = source.idle if getattr(source := self.env.unwrapped, "has_idle_steps", False) else None
+            masks = self._mask_reader.current(new_obs, dones, infos)
+            replay.mask_newest(buffer, self._mask_reader.reached(self._masks, masks, dones, infos))
+            self._masks = masks
+        idle = idle_games(self.env)
         if idle is not None:
             replay.discard_newest(buffer, idle.nonzero()[0])
         if not self.search.is_over:
@@ -561,7 +579,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         data |= {name: changes.pop(name) for name in list(changes) if name in data and name not in NAMES}
         model = cls(data["policy_class"], None, device=device, _init_setup_model=False)
         model.hyperparameters = Hyperparameters(**{name: data.pop(name) for name in NAMES if name in data})
-        model.task, model.defaulted = Task.from_saved(data.pop("task")), set(data.pop("defaulted"))
+        model.task, model.defaulted = old_tasks.task_from_saved(data.pop("task")), set(data.pop("defaulted"))
         progress = {name: data.pop(name) for name in ("has_learned", "search")}
         vars(model).update(data)
         with generators.restored():
@@ -640,7 +658,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         )
         model.replay_buffer.device, model.task = model.device, task if run.get("has_stated_task") else None
         model.checkpoint_extra, model.plan.is_resumed = run["extra"], True
-        if run["env"] is not None and restore_env(model.env, run["env"]):
+        if run["env"] is not None and old_tasks.restore_env(model.env, run["env"]):
             model._last_obs, model._last_original_obs, model.diagnostics.live_returns = run["observations"]
             model._masks, model._is_seeded = run.get("masks"), True
             model._lookahead.ready = run.get("lessons", []) if model.device.type == "cpu" else []

@@ -129,3 +129,24 @@ class Counters(VectorEnv):
 
 def constant_rate(progress_remaining):
     return 0.001
+
+
+class Clock(gym.Env):
+    """It shows the step count and pays ``reward`` a step, whatever is played, for ``config["duration"]`` steps."""
+
+    observation_space, action_space = spaces.Box(0, np.inf, (1,)), spaces.Discrete(2)
+
+    def __init__(self, duration=30, reward=1.0):
+        self.config = {"duration": duration, "reward": reward}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.float32([self.time]), self.config["reward"], self.time == self.config["duration"], False, {}
+
+
+gym.register("toy/Clock-v0", "toy_envs:Clock")

@@ -47,12 +47,10 @@ def set_returns(buffer: Any, gamma: float, n_steps: int) -> None:
         raise ValueError(f"{type(buffer).__name__} has no n_steps, so it gives one-step returns: set n_steps=1.")
 
 
-def mask_newest(buffer: Any, masks: np.ndarray, unknown: np.ndarray) -> None:
-    """:param unknown: the envs whose masks are not known, so that their step cannot be bootstrapped from"""
+def mask_newest(buffer: Any, masks: np.ndarray) -> None:
     if not hasattr(buffer, "mask_newest"):
         raise ValueError(f"{type(buffer).__name__} cannot hold action masks: subclass CompactReplayBuffer.")
     buffer.mask_newest(masks)
-    discard_newest(buffer, unknown)
 
 
 def discard_newest(buffer: Any, envs: np.ndarray) -> None:

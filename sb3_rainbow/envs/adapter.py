@@ -13,8 +13,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from sb3_rainbow.envs.infos import Infos, split_info
-from sb3_rainbow.envs.layers import autoreset_mode_of, vector_layers
+from sb3_rainbow.envs.layers import autoreset_mode_of, shallow_copy, vector_layers
 from sb3_rainbow.envs.partial_reset import honours_reset_mask, reset_games
+from snake_gym.vector_env import SnakeVectorEnv
 
 
 def _row(observations: Any, game: int) -> Any:
@@ -26,10 +27,8 @@ def _row(observations: Any, game: int) -> Any:
     return observations[game].copy()
 
 
-def _keeps_statistics(env: VectorEnv) -> bool:
-    """Whether a wrapper of the user's gives ``info["episode"]``, as Monitor and RecordEpisodeStatistics do."""
-    if any(vars(layer).get("_stats_key") == "episode" for layer in vector_layers(env)):
-        return True
+def _single_envs_have_monitors(env: VectorEnv) -> bool:
+    """Such a monitor knows which episodes are whole games, so it alone gives ``info["episode"]``."""
     base = env.unwrapped
     return isinstance(base, SyncVectorEnv | AsyncVectorEnv) and all(base.call("has_wrapper_attr", "episode_lengths"))
 
@@ -50,11 +49,9 @@ class GymnasiumVecEnv(VecEnv):
         if not isinstance(env, VectorEnv):
             raise TypeError(f"Expected a Gymnasium VectorEnv, such as gym.make_vec gives, but got {env!r}.")
         self.env = env
-        self._mode, self._lazy_infos = autoreset_mode_of(env), lazy_infos
-        # Resetting some games makes a second batch of observations. An env that can change its mode is spared that.
-        self._switches_mode = env is env.unwrapped and "autoreset_mode" in vars(env) and "partial_reset" in env.metadata
-        self._mode = AutoresetMode.SAME_STEP if self._switches_mode else self._mode
-        self._adds_statistics = not _keeps_statistics(env)
+        self._mode = autoreset_mode_of(env)
+        self._lazy_infos = lazy_infos
+        self._adds_statistics = not _single_envs_have_monitors(env)
         self.has_idle_steps = self._mode is AutoresetMode.NEXT_STEP and not honours_reset_mask(env)
         if self.has_idle_steps and not allow_idle_steps:
             raise ValueError(
@@ -69,8 +66,10 @@ class GymnasiumVecEnv(VecEnv):
         self._forget_episodes()
 
     def _forget_episodes(self) -> None:
-        self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
-        self.idle = self._will_idle = np.zeros(self.num_envs, bool)
+        self._returns = np.zeros(self.num_envs)
+        self._lengths = np.zeros(self.num_envs, np.int64)
+        self.idle = np.zeros(self.num_envs, bool)
+        self._will_idle = np.zeros(self.num_envs, bool)
 
     def reset(self) -> VecEnvObs:
         if any(options != self._options[0] for options in self._options):
@@ -86,67 +85,83 @@ class GymnasiumVecEnv(VecEnv):
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
 
-    def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, terminated, truncated, info = self._step()
+    def step_wait(self, with_final_masks: bool = False) -> VecEnvStepReturn:
+        """:param with_final_masks: a game that times out gets ``info["action_mask"]``, unless the env has reset it"""
+        env = self.env
+        mode = self._mode
+        if type(env) is SnakeVectorEnv and not with_final_masks:
+            # The same games, restarted within the step. Resetting them afterwards would encode every board twice.
+            mode = AutoresetMode.SAME_STEP
+            env = shallow_copy(env, autoreset_mode=mode)
+        observations, rewards, terminated, truncated, info = env.step(self._actions)
         dones = np.logical_or(terminated, truncated)
         timed_out = np.logical_and(truncated, np.logical_not(terminated))
-        self.idle, self._will_idle = self._will_idle, dones & self.has_idle_steps
-        self._returns += rewards * ~self.idle
-        self._lengths += ~self.idle
+        self._count_step(rewards, dones)
         rewards = np.array(rewards, np.float32)
         infos: Any = Infos(info | {"TimeLimit.truncated": timed_out}, self.num_envs)
-        if dones.any():
-            observations = self._finish_episodes(observations, info, infos, dones, timed_out)
+        ended = dones.nonzero()[0]
+        if len(ended):
+            if mode is AutoresetMode.SAME_STEP:
+                endings = self._endings_in_info(info, ended)
+            else:
+                endings = self._endings_in_observations(observations, info, ended)
+                if with_final_masks and timed_out.any():
+                    masks = self.env_method("action_masks", indices=ended.tolist())
+                    for ending, mask in zip(endings, masks, strict=True):
+                        ending["action_mask"] = np.array(mask)
+                if not self.has_idle_steps:
+                    observations, reset_info = reset_games(self.env, dones.copy())
+                    self._note_resets(reset_info, ended)
+            self._add_totals(endings, ended, timed_out)
+            infos.replace(ended, endings)
         return self._owned(observations), rewards, dones, infos if self._lazy_infos else infos.data
 
-    def _step(self) -> tuple[Any, ...]:
-        env: Any = self.env
-        if not self._switches_mode:
-            return env.step(self._actions)
-        own_mode, env.autoreset_mode = env.autoreset_mode, self._mode
-        try:
-            return env.step(self._actions)
-        finally:
-            env.autoreset_mode = own_mode
+    def _count_step(self, rewards: np.ndarray, dones: np.ndarray) -> None:
+        if self.has_idle_steps:
+            self.idle = self._will_idle
+            self._will_idle = dones.copy()
+            self._returns += rewards * ~self.idle
+            self._lengths += ~self.idle
+        else:
+            self._returns += rewards
+            self._lengths += 1
+
+    def _endings_in_info(self, info: dict[str, Any], ended: np.ndarray) -> list[dict[str, Any]]:
+        """The infos of the games that ended, from an env that has already reset them."""
+        endings = split_info(info.get("final_info", {}), ended)
+        self._note_resets(info, ended)
+        for game, ending in zip(ended.tolist(), endings, strict=True):
+            ending["terminal_observation"] = info["final_obs"][game]
+            if "episode" in self.reset_infos[game]:  # A vector wrapper reports it beside the new episode's info.
+                ending["episode"] = self.reset_infos[game].pop("episode")
+        return endings
+
+    def _endings_in_observations(
+        self, observations: Any, info: dict[str, Any], ended: np.ndarray
+    ) -> list[dict[str, Any]]:
+        """The infos of the games that ended, from an env that still shows them."""
+        endings = split_info(info, ended)
+        for game, ending in zip(ended.tolist(), endings, strict=True):
+            ending["terminal_observation"] = _row(observations, game)
+        return endings
+
+    def _note_resets(self, info: dict[str, Any], games: np.ndarray) -> None:
+        for game, own in zip(games.tolist(), split_info(info, games), strict=True):
+            self.reset_infos[game] = own
+
+    def _add_totals(self, endings: list[dict[str, Any]], ended: np.ndarray, timed_out: np.ndarray) -> None:
+        elapsed = round(time.time() - self._start_time, 6)
+        columns = self._returns[ended].tolist(), self._lengths[ended].tolist(), timed_out[ended].tolist()
+        for ending, total, length, is_timeout in zip(endings, *columns, strict=True):
+            ending["TimeLimit.truncated"] = is_timeout
+            if self._adds_statistics and "episode" not in ending:
+                ending["episode"] = {"r": total, "l": length, "t": elapsed}
+        self._returns[ended] = 0
+        self._lengths[ended] = 0
 
     def _owned(self, observations: Any) -> Any:
         # SB3 holds on to observations, and some envs write the next ones into the same array.
         return observations if getattr(self.env, "fresh_observations", False) else copy.deepcopy(observations)
-
-    def _finish_episodes(
-        self,
-        observations: Any,
-        info: dict[str, Any],
-        infos: Infos,
-        dones: np.ndarray,
-        timed_out: np.ndarray,
-    ) -> Any:
-        """Complete ``infos`` for the games that ended, and return observations with those games restarted."""
-        ended = np.flatnonzero(dones)
-        games = ended.tolist()
-        infos.prepare(ended)
-        if self._mode is AutoresetMode.SAME_STEP:
-            finals = [info["final_obs"][game] for game in games]
-            for game, final_info in zip(games, split_info(info.get("final_info", {}), ended), strict=True):
-                self.reset_infos[game] = infos[game]
-                # A vector wrapper reports the finished episode beside the new one's info.
-                statistics = {"episode": infos[game].pop("episode")} if "episode" in infos[game] else {}
-                infos[game] = final_info | statistics | {"TimeLimit.truncated": bool(timed_out[game])}
-        else:
-            finals = [_row(observations, game) for game in games]
-            if not self.has_idle_steps:
-                observations, reset_info = reset_games(self.env, dones.copy())
-                for game, each in zip(games, split_info(reset_info, ended), strict=True):
-                    self.reset_infos[game] = each
-
-        elapsed = round(time.time() - self._start_time, 6)
-        totals = zip(self._returns[ended].tolist(), self._lengths[ended].tolist(), strict=True)
-        for game, final, (total, length) in zip(games, finals, totals, strict=True):
-            infos[game]["terminal_observation"] = final
-            if self._adds_statistics:
-                infos[game].setdefault("episode", {"r": total, "l": length, "t": elapsed})
-        self._returns[ended], self._lengths[ended] = 0, 0
-        return observations
 
     def close(self) -> None:
         self.env.close()
@@ -180,15 +195,17 @@ class GymnasiumVecEnv(VecEnv):
         return owner is not None or all(base.call("has_wrapper_attr", attr_name))
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        owner, base = self._owner(attr_name), self.env.unwrapped
+        owner = self._owner(attr_name)
+        base: Any = self.env.unwrapped
         if owner is not None:
             return self._pick([getattr(owner, attr_name)] * self.num_envs, indices)
         if not self.has_attr(attr_name):  # Asking a worker for a missing attribute would kill it.
             raise AttributeError(f"{self.env} has no attribute {attr_name!r}.")
-        return self._pick(base.call("get_wrapper_attr", attr_name), indices)  # type: ignore[attr-defined]
+        return self._pick(base.call("get_wrapper_attr", attr_name), indices)
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        owner, base = self._owner(attr_name), self.env.unwrapped
+        owner = self._owner(attr_name)
+        base: Any = self.env.unwrapped
         if owner is not None:
             self._require_all(indices, attr_name)
             setattr(owner, attr_name, value)
@@ -196,7 +213,7 @@ class GymnasiumVecEnv(VecEnv):
         values = self.get_attr(attr_name) if indices is not None else [value] * self.num_envs
         for game in self._get_indices(indices):
             values[game] = value
-        base.set_attr(attr_name, values)  # type: ignore[attr-defined]
+        base.set_attr(attr_name, values)
 
     def env_method(
         self, method_name: str, *method_args: Any, indices: VecEnvIndices = None, **method_kwargs: Any
@@ -204,9 +221,10 @@ class GymnasiumVecEnv(VecEnv):
         """Call a method once on the whole env. A result with a row per game is shared out."""
         if method_name != "action_masks":  # Which changes nothing, so the other games do not mind.
             self._require_all(indices, method_name)
-        owner, base = self._owner(method_name), self.env.unwrapped
+        owner = self._owner(method_name)
+        base: Any = self.env.unwrapped
         if owner is None:
-            result = base.call(method_name, *method_args, **method_kwargs)  # type: ignore[attr-defined]
+            result = base.call(method_name, *method_args, **method_kwargs)
         else:
             result = getattr(owner, method_name)(*method_args, **method_kwargs)
         has_rows = isinstance(result, list | tuple) or (isinstance(result, np.ndarray) and result.ndim > 0)

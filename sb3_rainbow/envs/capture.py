@@ -1,70 +1,92 @@
-"""Capturing a ``VecEnv`` in mid-episode, for checkpoints."""
+"""Capturing a ``VecEnv`` in mid-episode, layer by layer, for checkpoints."""
 
 import warnings
+from contextlib import suppress
 from typing import Any
 
-import cloudpickle
-from gymnasium.utils import EzPickle
-from gymnasium.vector import SyncVectorEnv
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+import gymnasium as gym
+from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecVideoRecorder
 
-from sb3_rainbow.common import old_names
-from sb3_rainbow.envs.adapter import GymnasiumVecEnv
-from sb3_rainbow.envs.layers import sb3_layers
+from sb3_rainbow.envs import pickling
+from sb3_rainbow.envs.layers import all_layers, end_whole_games, innermost
 
-# What SB3's wrappers and the adapter carry from step to step.
-_CARRIED = (
-    *("obs_rms", "ret_rms", "returns", "old_obs", "old_reward"),  # VecNormalize
-    "stacked_obs",  # VecFrameStack
-    *("episode_returns", "episode_lengths"),  # VecMonitor
-    *("_returns", "_lengths", "_will_idle"),  # GymnasiumVecEnv
-)
-
-
-def _capture_games(base: VecEnv) -> tuple[str, Any] | None:
-    if isinstance(base, GymnasiumVecEnv):
-        if hasattr(base.env, "get_state"):
-            return "snapshot", base.env.get_state()
-        inner = base.env.unwrapped
-        name, games = "env", inner.envs if isinstance(inner, SyncVectorEnv) else [inner]
-    elif isinstance(base, DummyVecEnv):
-        name, games = "envs", base.envs
-    else:
-        return None
-    if any(isinstance(game.unwrapped, EzPickle) for game in games):
-        return None  # These pickle their constructor's arguments, and lose their state.
-    try:
-        return name, cloudpickle.dumps(getattr(base, name))
-    except Exception:  # Whatever an env holds may refuse in its own way, and must not cost the checkpoint.
-        return None
+# These belong to the new env: what built it, and where it shows and logs its games.
+_NOT_STATE = ("env_fns", "class_attributes", "results_writer", "render_mode", "spec")
+_RECORDERS = (gym.wrappers.RecordVideo, gym.wrappers.vector.RecordVideo, VecVideoRecorder)
+_SNAPSHOT = "get_state()"  # A key that is no attribute's name.
 
 
 def capture_env(env: VecEnv) -> dict[str, Any]:
-    return {
-        "layers": [
-            (type(layer).__name__, {name: vars(layer)[name] for name in _CARRIED if name in vars(layer)})
-            for layer in sb3_layers(env)
-        ],
-        "games": _capture_games(env.unwrapped),
-    }
+    """The state of every layer. Where the games themselves cannot be saved, the wrappers around them still are."""
+    layers = list(all_layers(env))
+    base = innermost(env)
+    if isinstance(base, gym.Env | VectorEnv) and not isinstance(base, AsyncVectorEnv):
+        with suppress(Exception):  # Whatever an env holds may refuse in its own way, and must not cost the checkpoint.
+            return {"names": names_of(layers), "games": (True, _pickled(layers, layers))}
+    # A Monitor follows one episode, and may refuse the reset that comes.
+    wrappers = [layer for layer in layers if _is_wrapper(layer) and type(layer) is not Monitor]
+    return {"names": names_of(layers), "games": (False, _pickled(wrappers, layers))}
+
+
+def _pickled(chosen: list[Any], layers: list[Any]) -> bytes:
+    """Pairs of a layer and its state. Wherever a layer is referred to, it is stored as its place in ``layers``."""
+    states = [(layer, _state_of(layer)) for layer in chosen]
+    with suppress(Exception):
+        return pickling.dumps(states, layers)
+    # A wrapper keeps the files and connections that the new one has opened.
+    states = [(layer, pickling.picklable(own, layers) if _is_wrapper(layer) else own) for layer, own in states]
+    return pickling.dumps(states, layers)
 
 
 def restore_env(env: VecEnv, state: dict[str, Any]) -> bool:
-    """Returns whether the unfinished episodes came back too."""
-    saved, present = [name for name, _ in state["layers"]], [type(layer).__name__ for layer in sb3_layers(env)]
+    """Put a capture's state into the layers of a new env. Returns whether the unfinished episodes came back too."""
+    layers = list(all_layers(env))
+    require_same_wrappers(state["names"], names_of(layers))
+    has_episodes = False
+    if state["games"] is not None:
+        has_episodes, content = state["games"]
+        for layer, own in reversed(pickling.loads(content, layers)):
+            if _SNAPSHOT in own:
+                layer.set_state(own[_SNAPSHOT])
+            else:
+                vars(layer).update(own)
+    if not has_episodes:
+        end_whole_games(env)
+        warn_of_new_episodes()
+    return has_episodes
+
+
+def require_same_wrappers(saved: list[str], present: list[str]) -> None:
     if saved != present:
+        saved, present = list(dict.fromkeys(saved)), list(dict.fromkeys(present))
         raise ValueError(f"The checkpoint's env was wrapped as {saved}, but this one as {present}.")
-    base: Any = env.unwrapped
-    if state["games"] is None:
-        warnings.warn(
-            "This env's games could not be saved, or were saved by another version of Python, "
-            "so its episodes start anew and the resume is not exact.",
-            stacklevel=3,
-        )
-    elif state["games"][0] == "snapshot":
-        base.env.set_state(state["games"][1])
-    else:
-        setattr(base, state["games"][0], old_names.loads(state["games"][1]))
-    for layer, (_, carried) in zip(sb3_layers(env), state["layers"], strict=True):
-        vars(layer).update(carried)
-    return state["games"] is not None
+
+
+def warn_of_new_episodes() -> None:
+    warnings.warn(
+        "This env's games could not be saved, or were saved by another version of Python, "
+        "so its episodes start anew and the resume is not exact.",
+        stacklevel=4,
+    )
+
+
+def names_of(layers: list[Any]) -> list[str]:
+    # An env from an id may be resumed with the same env from gymnasium.make.
+    return ["DummyVecEnv" if isinstance(layer, DummyVecEnv) else type(layer).__name__ for layer in layers]
+
+
+def _is_wrapper(layer: Any) -> bool:
+    return isinstance(layer, gym.Wrapper | VectorWrapper | VecEnvWrapper)
+
+
+def _state_of(layer: Any) -> dict[str, Any]:
+    if isinstance(layer, VectorEnv) and hasattr(layer, "get_state") and hasattr(layer, "set_state"):
+        return {_SNAPSHOT: layer.get_state()}
+    if isinstance(layer, _RECORDERS):
+        return {}
+    state = {name: value for name, value in vars(layer).items() if name not in _NOT_STATE}
+    if not isinstance(layer, gym.Env):  # A batch's bounds take megabytes, and never change.
+        state = {name: value for name, value in state.items() if "observation_space" not in name}
+    return state

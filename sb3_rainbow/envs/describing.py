@@ -1,137 +1,136 @@
-"""Reading the task from a live env. Whatever could not be made again faithfully becomes the task's ``problem``."""
+"""The task of a live env: true copies of it, or an id where that is shown to give the same games, or a refusal."""
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from stable_baselines3.common import vec_env
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
-from sb3_rainbow.common import checks
-from sb3_rainbow.envs import normalising
+from sb3_rainbow.common import generators
+from sb3_rainbow.envs import normalising, snakes, specs
 from sb3_rainbow.envs.adapter import GymnasiumVecEnv
-from sb3_rainbow.envs.copies import CopiedWrappers, task_wrappers
-from sb3_rainbow.envs.layers import autoreset_mode_of, sb3_layers, single_layers, vector_layers
-from sb3_rainbow.envs.making import names_its_outcomes
-from sb3_rainbow.envs.task import Task, is_plain
+from sb3_rainbow.envs.copying import EnvCopy, is_training_only, task_wrappers
+from sb3_rainbow.envs.layers import innermost, is_atari_vector_env, sb3_layers, single_layers, vector_layers
+from sb3_rainbow.envs.making import EnvFromId
+from sb3_rainbow.envs.task import Task
 
-_HOW_IT_WAS_BATCHED = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers", "copy", "render_games")
+_MAX_COPIED_BYTES = 2**29
 _NORMALISER_SETTINGS = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
-
-
-class _Unfaithful(Exception):
-    pass
+_SB3_OBSERVERS = (vec_env.VecMonitor, vec_env.VecCheckNan, vec_env.VecVideoRecorder)
+_SB3_REMAKEABLE = (vec_env.VecNormalize, vec_env.VecFrameStack, vec_env.VecTransposeImage, vec_env.VecExtractDictObs)
 
 
 def task_of(env: VecEnv) -> Task:
+    """It never raises, and leaves ``env`` alone. What cannot be played again becomes the task's ``problem``."""
     *wrappers, base = sb3_layers(env)
-    unknown: list[str] = []
-    outer = {"sb3_wrappers": list(_sb3_wrappers(wrappers, unknown)), "statistics": normalising.statistics_of(env)}
-    task = Task(None)
+    wrappers = [
+        wrapper
+        for wrapper in reversed(wrappers)
+        if type(wrapper) not in _SB3_OBSERVERS and not getattr(type(wrapper), "training_only", False)
+    ]
+    is_from_id = isinstance(base, EnvFromId)
     try:
-        if isinstance(base, GymnasiumVecEnv):
-            task = _of_vector_env(base.env)
-        elif isinstance(base, DummyVecEnv):
-            task = _of_single_envs(base.envs)
-        else:
-            unknown.append(type(base).__name__)
-        if unknown:
-            raise _Unfaithful(f"its {unknown[0]} cannot be copied")
-    except _Unfaithful as reason:
-        task = Task(task.id, problem=str(reason))
-    return dataclasses.replace(task, **outer)  # type: ignore[arg-type]
+        with generators.restored():
+            task = _of_games(base)
+    except Exception as error:  # Whatever an env holds may refuse to be copied, in its own way.
+        task = Task(base.env_id) if is_from_id else Task(_id_of(env), problem=f"it cannot be copied ({error})")
+    for wrapper in wrappers:
+        if type(wrapper) not in _SB3_REMAKEABLE:
+            task = Task(task.id, problem=f"its {type(wrapper).__name__} cannot be copied")
+    return dataclasses.replace(
+        task,
+        stated_id=base.env_id if is_from_id else None,
+        sb3_wrappers=[_name_and_keywords(wrapper) for wrapper in wrappers if isinstance(wrapper, _SB3_REMAKEABLE)],
+        statistics=normalising.statistics_of(env),
+    )
 
 
-def _sb3_wrappers(wrappers: list[Any], unknown: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    for wrapper in reversed(wrappers):
-        match type(wrapper):
-            case vec_env.VecNormalize:
-                yield "VecNormalize", {name: getattr(wrapper, name) for name in _NORMALISER_SETTINGS}
-            case vec_env.VecFrameStack:
-                stack = wrapper.stacked_obs
-                yield "VecFrameStack", {"n_stack": stack.n_stack, "channels_order": _channels_order(stack)}
-            case vec_env.VecTransposeImage:
-                yield "VecTransposeImage", {"skip": wrapper.skip}
-            case vec_env.VecExtractDictObs:
-                yield "VecExtractDictObs", {"key": wrapper.key}
-            case vec_env.VecMonitor | vec_env.VecCheckNan | vec_env.VecVideoRecorder:
-                pass
-            case _:
-                unknown.append(type(wrapper).__name__)
+def _id_of(env: Any) -> str | None:
+    spec = getattr(innermost(env), "spec", None)
+    return spec.id if isinstance(spec, EnvSpec) else None
 
 
-def _channels_order(stack: Any) -> Any:
-    if hasattr(stack, "sub_stacked_observations"):
-        return {key: _channels_order(each) for key, each in stack.sub_stacked_observations.items()}
-    return "first" if stack.channels_first else "last"
-
-
-def _copied(layers: list[Any]) -> list[CopiedWrappers]:
-    try:
-        return [CopiedWrappers(layers)] if task_wrappers(layers) else []
-    except Exception as error:
-        raise _Unfaithful(f"its wrappers cannot be copied ({error})") from error
-
-
-def _from_spec(base: Any, left_out: tuple[str, ...] = ()) -> Task:
-    spec = base.spec
-    if not isinstance(spec, EnvSpec):
-        raise _Unfaithful(f"its {type(base).__name__} did not come from gymnasium.make or make_vec")
-    kwargs = {name: each for name, each in spec.kwargs.items() if name not in (*left_out, "render_mode")}
-    return Task(spec.id, kwargs, spec=dataclasses.replace(spec, kwargs={}))
-
-
-def _attributes_of(base: Any) -> dict[str, Any]:
-    public = {name: checks.plain(each) for name, each in vars(base).items() if not name.startswith("_")}
-    return {name: each for name, each in public.items() if is_plain(each) and name not in ("render_mode", "closed")}
-
-
-def _outline(layers: list[Any]) -> list[Any]:
-    """What must be the same for single envs to count as one task."""
-
-    def plain_values(table: dict[str, Any]) -> dict[str, Any]:
-        return {name: each for name, each in table.items() if is_plain(each) or isinstance(each, np.generic)}
-
-    spec = layers[-1].spec
-    own = [(spec.id, plain_values(spec.kwargs))] if spec else []
-    return own + [(type(each), plain_values(getattr(each, "_saved_kwargs", {}))) for each in task_wrappers(layers)]
+def _of_games(base: Any) -> Task:
+    if type(base) in (DummyVecEnv, EnvFromId):
+        return _of_single_envs(base.envs)
+    if type(base) is GymnasiumVecEnv:
+        return _of_vector_env(base.env)
+    if isinstance(base, SubprocVecEnv):
+        raise TypeError("its games are in other processes")
+    raise TypeError(f"a {type(base).__name__} is not known to hold single envs alone")
 
 
 def _of_single_envs(envs: list[gym.Env]) -> Task:
-    layers, *others = map(single_layers, envs)
-    if any(_outline(other) != _outline(layers) for other in others):
-        raise _Unfaithful("its games were made with different arguments or wrappers")
-    task, kept = _from_spec(layers[-1]), task_wrappers(layers)
-    if [type(each) for each in kept] in ([], [gym.wrappers.TimeLimit]):
-        kwargs, wrappers = {"max_episode_steps": kept[0]._max_episode_steps if kept else -1}, []
-    else:
-        kwargs = {"render_mode": "rgb_array"} if layers[-1].render_mode == "rgb_array" else {}  # Wrappers may read it.
-        wrappers = _copied(layers)
-    return dataclasses.replace(
-        task, kwargs=task.kwargs | kwargs, wrappers=wrappers, attributes=_attributes_of(layers[-1])
-    )
+    chains = [single_layers(env) for env in envs]
+    if task := _of_single_snakes(chains):
+        return task
+    copies = []
+    copied_bytes = 0
+    for layers in chains:
+        copies.append(EnvCopy(layers))
+        copied_bytes += len(copies[-1].content)
+        if copied_bytes > _MAX_COPIED_BYTES:
+            raise ValueError("it is too large")
+    has_wrappers = any(specs.time_limit_of(layers) is None for layers in chains)
+    return Task(_id_of(envs[0]), copies=copies, copies_have_wrappers=has_wrappers)
+
+
+def _of_single_snakes(chains: list[list[Any]]) -> Task | None:
+    """Their task, if they are all one game of Snake, under no wrapper but a time limit."""
+    task = None
+    for layers in chains:
+        arguments = snakes.arguments_of(layers[-1], any(map(is_training_only, layers)))
+        if arguments is None or (limit := specs.time_limit_of(layers)) is None:
+            return None
+        env_id, kwargs = arguments
+        own = Task(env_id, kwargs if limit == -1 else kwargs | {"max_episode_steps": limit})
+        if task not in (None, own):
+            return None
+        task = own
+    return task
 
 
 def _of_vector_env(env: VectorEnv) -> Task:
     layers = vector_layers(env)
     base = layers[-1]
-    if isinstance(base, SyncVectorEnv):
-        task = _of_single_envs(base.envs)
-    elif isinstance(base, AsyncVectorEnv):
-        if any(base.call("has_wrapper_attr", "obs_rms")):
-            raise _Unfaithful("its normalising statistics are in other processes")
-        task = _from_spec(base, _HOW_IT_WAS_BATCHED)
-        task = dataclasses.replace(task, wrappers=base.spec.kwargs.get("wrappers", ()))  # type: ignore[union-attr]
-    elif isinstance(base, CartPoleVectorEnv) or names_its_outcomes(base):  # Their single envs are the same game.
-        task = _from_spec(base, (*_HOW_IT_WAS_BATCHED, "autoreset_mode", "disable_env_checker"))
-        task = dataclasses.replace(task, attributes={} if names_its_outcomes(base) else _attributes_of(base))
-    else:
-        task = dataclasses.replace(_from_spec(base, ("num_envs", "vectorization_mode")), is_vector_only=True)
-    if wrappers := _copied(layers):
-        return dataclasses.replace(task, vector_wrappers=wrappers, vector_shape=(env.num_envs, autoreset_mode_of(base)))
-    return task
+    has_wrappers = bool(task_wrappers(layers))
+    if isinstance(base, AsyncVectorEnv):
+        raise TypeError("its games are in other processes")
+    if not has_wrappers:
+        if type(base) is SyncVectorEnv:
+            return _of_single_envs(base.envs)
+        if arguments := snakes.arguments_of(base, any(map(is_training_only, layers))):
+            return Task(*arguments)
+        if is_atari_vector_env(base) and base.spec is not None:
+            return _from_spec(base.spec, is_vector_only=True)
+    copy = EnvCopy(layers)
+    # Its single env is the same game, and gives each game a seed of its own.
+    if not has_wrappers and type(base) is CartPoleVectorEnv and specs.is_as_made(copy()):
+        return _from_spec(base.spec)
+    return Task(_id_of(env), vector_copy=copy, copies_have_wrappers=has_wrappers or isinstance(base, SyncVectorEnv))
+
+
+def _from_spec(spec: Any, is_vector_only: bool = False) -> Task:
+    kwargs = specs.keywords_of(spec)
+    return Task(spec.id, kwargs, spec=dataclasses.replace(spec, kwargs={}), is_vector_only=is_vector_only)
+
+
+def _name_and_keywords(wrapper: Any) -> tuple[str, dict[str, Any]]:
+    if isinstance(wrapper, vec_env.VecNormalize):
+        return "VecNormalize", {name: getattr(wrapper, name) for name in _NORMALISER_SETTINGS}
+    if isinstance(wrapper, vec_env.VecFrameStack):
+        stack = wrapper.stacked_obs
+        return "VecFrameStack", {"n_stack": stack.n_stack, "channels_order": _channels_order(stack)}
+    if isinstance(wrapper, vec_env.VecTransposeImage):
+        return "VecTransposeImage", {"skip": wrapper.skip}
+    return "VecExtractDictObs", {"key": wrapper.key}
+
+
+def _channels_order(stack: Any) -> Any:
+    if hasattr(stack, "sub_stacked_observations"):
+        return {key: _channels_order(part) for key, part in stack.sub_stacked_observations.items()}
+    return "first" if stack.channels_first else "last"

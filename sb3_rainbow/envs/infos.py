@@ -13,23 +13,28 @@ def split_info(info: dict[str, Any], games: np.ndarray) -> list[dict[str, Any]]:
     """Gymnasium's dict of arrays as a dict for each of ``games``."""
     split: list[dict[str, Any]] = [{} for _ in range(len(games))]
     for key, values in info.items():
-        if key in _ENDING_KEYS or (isinstance(key, str) and key.startswith("_") and key[1:] in info):
+        if key in _ENDING_KEYS or _is_presence_mask(key, info):
             continue
-        if isinstance(values, dict):
-            column = split_info(values, games)
-        elif np.ndim(values) == 0:
-            column = [values] * len(games)
-        else:
-            rows = np.asarray(values)[games]
-            column = rows.tolist() if rows.ndim == 1 else list(rows)
-        present = np.asarray(info[f"_{key}"])[games] if f"_{key}" in info else np.True_
-        if present.all():
-            for each, value in zip(split, column, strict=True):
-                each[key] = value
-        else:
-            for position in np.flatnonzero(present).tolist():
-                split[position][key] = column[position]
+        column = _column(values, games)
+        present = info.get(f"_{key}")
+        has_key = [True] * len(games) if present is None else np.asarray(present)[games].tolist()
+        for own, value, is_present in zip(split, column, has_key, strict=True):
+            if is_present:
+                own[key] = value
     return split
+
+
+def _is_presence_mask(key: Any, info: dict[str, Any]) -> bool:
+    return isinstance(key, str) and key.startswith("_") and key[1:] in info
+
+
+def _column(values: Any, games: np.ndarray) -> list[Any]:
+    if isinstance(values, dict):
+        return split_info(values, games)
+    array = np.asarray(values)
+    if array.ndim == 0:
+        return [values] * len(games)
+    return array[games].tolist() if array.ndim == 1 else list(array[games])
 
 
 class Infos(UserList[dict[str, Any]]):
@@ -38,7 +43,8 @@ class Infos(UserList[dict[str, Any]]):
     def __init__(self, info: Any, count: int | None = None) -> None:
         if count is None:  # UserList's own methods build their results from plain lists.
             self.data = list(info)
-        self._info, self._count = info, count or 0
+        self._info = info
+        self._count = count or 0
         self._made: dict[int, dict[str, Any]] = {}
 
     @cached_property
@@ -48,9 +54,9 @@ class Infos(UserList[dict[str, Any]]):
             everyone[game] = made
         return everyone
 
-    def prepare(self, games: np.ndarray) -> None:
-        """Make these games' dicts in one pass."""
-        self._made = dict(zip(games.tolist(), split_info(self._info, games), strict=True)) | self._made
+    def replace(self, games: np.ndarray, infos: list[dict[str, Any]]) -> None:
+        """Give these games other dicts, before any is read."""
+        self._made = dict(zip(games.tolist(), infos, strict=True))
 
     def __len__(self) -> int:
         return len(self.data) if "data" in vars(self) else self._count

@@ -14,7 +14,9 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_rainbow.common.spaces import channels_of, require_supported
+from sb3_rainbow.envs import snakes
 from sb3_rainbow.envs.adapter import GymnasiumVecEnv
+from sb3_rainbow.envs.masks import ReportFinalMask
 
 Wrap = Callable[[Any], Any]
 
@@ -36,12 +38,6 @@ def names_its_outcomes(env: Any) -> bool:
     return "outcomes" in env.metadata
 
 
-def has_exact_vector_env(env: gym.Env) -> bool:
-    """Whether game ``i`` of its native vector env is this env on seed ``s + i``, which most do not promise."""
-    spec = env.unwrapped.spec
-    return names_its_outcomes(env) and spec is not None and spec.vector_entry_point is not None
-
-
 def make_vector_env(
     env_id: str | EnvSpec,
     num_envs: int,
@@ -51,13 +47,34 @@ def make_vector_env(
     **kwargs: Any,
 ) -> VectorEnv:
     """A vector env whose game ``i`` follows seed ``s + i``."""
-    if not wrappers:
-        with make_single_env(env_id, **kwargs) as probe:
-            if has_exact_vector_env(probe):
-                return gym.make_vec(env_id, num_envs, autoreset_mode=mode, **kwargs)
-    return gym.vector.SyncVectorEnv(
-        [lambda: make_single_env(env_id, wrappers, **kwargs)] * num_envs, autoreset_mode=mode
-    )
+    if not wrappers and is_snake(env_id, **kwargs):
+        return gym.make_vec(env_id, num_envs, autoreset_mode=mode, **kwargs)
+
+    def make() -> gym.Env:
+        env = make_single_env(env_id, wrappers, **kwargs)
+        return ReportFinalMask(env) if env.has_wrapper_attr("action_masks") else env
+
+    return gym.vector.SyncVectorEnv([make] * num_envs, autoreset_mode=mode)
+
+
+def is_snake(env_id: str | EnvSpec, /, **kwargs: Any) -> bool:
+    """Game ``i`` of Snake's native vector env is its single env on seed ``s + i``, which others do not promise."""
+    with make_single_env(env_id, **kwargs) as env:
+        spec = env.unwrapped.spec
+        return snakes.is_native(env.unwrapped) and spec is not None and spec.vector_entry_point is not None
+
+
+class EnvFromId(DummyVecEnv):
+    """One env, which remembers that the user gave it as an id."""
+
+    def __init__(self, env_id: str, monitor: bool) -> None:
+        self.env_id = env_id
+        super().__init__([lambda: _monitored(maybe_make_env(env_id, verbose=0), monitor)])
+
+
+def _monitored(env: Any, monitor: bool) -> gym.Env:
+    has_monitor = is_wrapped(env, Monitor) or is_wrapped(env, gym.wrappers.RecordEpisodeStatistics)
+    return Monitor(env) if monitor and not has_monitor else env
 
 
 def as_vec_env(env: Any, monitor: bool = False) -> VecEnv:
@@ -66,22 +83,22 @@ def as_vec_env(env: Any, monitor: bool = False) -> VecEnv:
         return env
     if isinstance(env, VectorEnv):
         return GymnasiumVecEnv(env, allow_idle_steps=True, lazy_infos=True)
-    single = maybe_make_env(env, verbose=0)
-    if not isinstance(single, gym.Env):
+    if isinstance(env, str):
+        return EnvFromId(env, monitor)
+    if not hasattr(env, "step"):
         raise TypeError(f"Expected an env or an id, but got {env!r}.")
-    keeps_statistics = is_wrapped(single, Monitor) or is_wrapped(single, gym.wrappers.RecordEpisodeStatistics)
-    return DummyVecEnv([lambda: Monitor(single) if monitor and not keeps_statistics else single])
+    single = DummyVecEnv([lambda: env]).envs[0]  # It converts an env of the old Gym.
+    return DummyVecEnv([lambda: _monitored(single, monitor)])
 
 
 def for_training(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
     """As SB3 wraps an env, for RainbowDQN's spaces alone."""
-    is_vector = isinstance(env, VectorEnv)
-    observations, actions = (
-        getattr(env, f"{'single_' * is_vector}{name}_space", None) for name in ("observation", "action")
-    )
-    if observations is not None:
-        require_supported(observations, actions)
+    if isinstance(env, VectorEnv):
+        require_supported(env.single_observation_space, env.single_action_space)
+    elif isinstance(env, gym.Env):
+        require_supported(env.observation_space, env.action_space)
     env = as_vec_env(env, monitor_wrapper)
+    require_supported(env.observation_space, env.action_space)
     if is_image_space(env.observation_space) and channels_of(env.observation_space) == "first":
         return env  # SB3 would take the shortest side for the channels.
     return BaseAlgorithm._wrap_env(env, verbose)

@@ -2,87 +2,72 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
+from gymnasium import wrappers
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_rainbow.envs.layers import all_layers
+from sb3_rainbow.envs.layers import all_layers, shallow_copy
 
-Statistics = dict[str, dict[str, Any]]
+Statistics = dict[str, dict[str, Any]]  # The mean, var and count of "obs_rms", "obs_rms.KEY" and "ret_rms".
 
-
-def _normalisers(env: Any) -> list[Any]:
-    """The outermost kind of normaliser: one layer, or one for each single env."""
-    found = [layer for layer in all_layers(env) if {"obs_rms", "ret_rms"} & vars(layer).keys()]
-    return [layer for layer in found if type(layer) is type(found[0])]
+_NORMALISERS = (VecNormalize, wrappers.vector.NormalizeObservation, wrappers.NormalizeObservation)
 
 
-def _running_means(layer: Any) -> dict[str, Any]:
+def normalisers(env: Any) -> Iterator[tuple[str, Any]]:
+    """Each with the prefix of its statistics' names: none for the outermost kind, and the kind's rank for the rest."""
+    layers = list(all_layers(env))
+    by_kind = [[layer for layer in layers if isinstance(layer, kind)] for kind in _NORMALISERS]
+    for rank, found in enumerate(filter(None, by_kind)):
+        for layer in found:
+            yield (f"{rank}/" if rank else ""), layer
+
+
+def _running_means(layer: Any, prefix: str = "") -> dict[str, Any]:
     means = {name: vars(layer)[name] for name in ("obs_rms", "ret_rms") if name in vars(layer)}
     if isinstance(means.get("obs_rms"), dict):
         means |= {f"obs_rms.{key}": each for key, each in means.pop("obs_rms").items()}
-    return means
+    return {prefix + name: each for name, each in means.items()}
 
 
-def _read(layer: Any) -> Statistics:
-    return {name: copy.deepcopy(vars(each)) for name, each in _running_means(layer).items()}
-
-
-def _write(layer: Any, statistics: Statistics) -> None:
-    for name, each in _running_means(layer).items():
-        if name in statistics and np.shape(statistics[name]["mean"]) == np.shape(each.mean):
-            saved = statistics[name]
-            each.mean, each.var, each.count = np.array(saved["mean"]), np.array(saved["var"]), float(saved["count"])
-
-
-def statistics_of(env: Any) -> Statistics:
-    return next(map(_read, _normalisers(env)), {})
+def _write(layer: Any, prefix: str, statistics: Statistics) -> None:
+    for name, running in _running_means(layer, prefix).items():
+        if name in statistics and np.shape(statistics[name]["mean"]) == np.shape(running.mean):
+            running.mean = np.array(statistics[name]["mean"])
+            running.var = np.array(statistics[name]["var"])
+            running.count = float(statistics[name]["count"])
 
 
 def _has_data(layer: Any) -> bool:
-    return any(each.count >= 1 for each in _running_means(layer).values())
+    return any(running.count >= 1 for running in _running_means(layer).values())
+
+
+def statistics_of(env: Any) -> Statistics:
+    """Where each single env has a normaliser of its own, these are the first env's."""
+    statistics: Statistics = {}
+    for prefix, layer in normalisers(env):
+        for name, running in _running_means(layer, prefix).items():
+            if name not in statistics:
+                statistics[name] = copy.deepcopy(vars(running))
+    return statistics
 
 
 def start_from(env: Any, statistics: Statistics) -> None:
     """Give them to the env's normalisers that have seen nothing yet."""
-    for layer in _normalisers(env):
+    for prefix, layer in normalisers(env):
         if not _has_data(layer):
-            _write(layer, statistics)
+            _write(layer, prefix, statistics)
 
 
-@contextmanager
-def frozen(env: Any, statistics: Statistics) -> Iterator[None]:
-    """The env normalises by these statistics, or by its own if there are none, and is left as it was."""
-    with ExitStack() as cleanup:
-        for layer in _normalisers(env):
-            cleanup.callback(_write, layer, _read(layer))
-            _write(layer, statistics)
-        for layer in all_layers(env):
-            switch = "training" if isinstance(layer, VecNormalize) else "_update_running_mean"
-            if switch in vars(layer) and _has_data(layer):
-                cleanup.callback(setattr, layer, switch, getattr(layer, switch))
-                setattr(layer, switch, False)
-        yield
-
-
-@contextmanager
-def keeping_raw_finals(normaliser: VecNormalize | None) -> Iterator[None]:
-    """Infos gain "raw_terminal_observation". VecNormalize replaces the final observation, and its clipping loses it."""
-    if normaliser is None:
-        yield
-        return
-    inner: Any = normaliser.venv
-
-    def step_wait() -> Any:
-        *step, dones, infos = type(inner).step_wait(inner)
-        for game in dones.nonzero()[0].tolist():
-            infos[game]["raw_terminal_observation"] = infos[game].get("terminal_observation")
-        return *step, dones, infos
-
-    inner.step_wait = step_wait
-    try:
-        yield
-    finally:
-        del inner.step_wait
+def frozen_copy(layer: Any, prefix: str, statistics: Statistics) -> Any:
+    """The normaliser on these statistics, or on its own if there are none. It learns no more, and scales no reward."""
+    own = {name: copy.deepcopy(vars(layer)[name]) for name in ("obs_rms", "ret_rms", "returns") if name in vars(layer)}
+    frozen = shallow_copy(layer, **own)
+    _write(frozen, prefix, statistics)
+    if isinstance(frozen, VecNormalize):
+        frozen.norm_reward = False
+        frozen.training &= not _has_data(frozen)
+    else:
+        frozen.update_running_mean &= not _has_data(frozen)
+    return frozen

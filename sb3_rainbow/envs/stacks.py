@@ -7,17 +7,19 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecTranspose
 
 from sb3_rainbow.buffers.codecs import codec_for
 from sb3_rainbow.buffers.frames import Stacking, parts_of
-from sb3_rainbow.envs.layers import innermost, sb3_layers
+from sb3_rainbow.envs.layers import has_attr, innermost, is_atari_vector_env, sb3_layers
 
 _MIN_FRAME_BYTES = 64  # A smaller frame takes little more room than its numbers would.
 
 
 def stacking_of(env: VecEnv) -> Stacking | None:
     """That of VecFrameStack, Gymnasium's FrameStackObservation or ale-py's vector env, if it is worth sharing."""
-    parts, depth, last_axis = parts_of(env.observation_space), 1, set()
-    if type(innermost(env)).__name__ == "AtariVectorEnv":  # Which does not keep its stack_num.
+    parts = parts_of(env.observation_space)
+    depth = 1
+    last_axis = set()
+    if is_atari_vector_env(innermost(env)):  # Which does not keep its stack_num.
         depth = innermost(env).single_observation_space.shape[0]
-    elif env.has_attr("stack_size"):
+    elif has_attr(env, "stack_size"):
         depth = env.get_attr("stack_size", 0)[0]
     for layer in reversed(sb3_layers(env)):
         if isinstance(layer, VecFrameStack):
@@ -26,7 +28,8 @@ def stacking_of(env: VecEnv) -> Stacking | None:
             last_axis = {key for key, stack in stacks.items() if not stack.channels_first}
         elif isinstance(layer, VecTransposeImage) and not layer.skip:
             last_axis = {key for key in last_axis if not is_image_space(parts[key])}
-    if not isinstance(depth, Integral) or not 1 < depth <= codec_for(env.observation_space).nbytes / _MIN_FRAME_BYTES:
+    max_depth = codec_for(env.observation_space).nbytes / _MIN_FRAME_BYTES
+    if not isinstance(depth, Integral) or not 1 < int(depth) <= max_depth:
         return None
     stacking = Stacking(int(depth), tuple(sorted(last_axis, key=str)))
     return stacking if stacking.fits(env.observation_space) else None

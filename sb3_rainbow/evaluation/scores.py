@@ -1,12 +1,16 @@
 """The distribution of an evaluation's scores, since a mean can hide a quarter of the games failing."""
 
 import html
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 NEAR_ZERO_SHARE_OF_BEST = 0.05
+CUT_OFF = "cut off"  # The ending of a game that the evaluation stopped.
+_MAX_DECIMALS = 15
+_ROUNDING_ERROR = 1e-7  # As a share of a score: rewards pass through float32.
 _SEGMENTS = 10
 _BINS = 10
 _BARS = " .:-=+*#@"  # ASCII, which every console can print.
@@ -20,6 +24,19 @@ def mean_interval(values: np.ndarray, confidence: float = 0.95) -> tuple[float, 
         return None
     half = stats.t.ppf((1 + confidence) / 2, len(values) - 1) * stats.sem(values)
     return float(values.mean() - half), float(values.mean() + half)
+
+
+def decimals_for(*modes: "Games") -> int:
+    """Enough for three digits of the scores and of their range, two of each mean, and one of the means' difference."""
+    scores = np.concatenate([games.scores for games in modes])
+    means = [games.mean for games in modes]
+    size = np.abs(scores).max()
+    wanted = [(size, 3), (np.ptp(scores), 3), (np.ptp(means), 1), *((abs(mean), 2) for mean in means)]
+    needed = []
+    for value, digits in wanted:
+        if size * _ROUNDING_ERROR < value < np.inf:
+            needed.append(digits - 1 - math.floor(math.log10(value)))
+    return min(max([1, *needed]), _MAX_DECIMALS)
 
 
 @dataclass(frozen=True)
@@ -68,11 +85,16 @@ class Games:
             summary["steps_per_food"] = float(self.lengths.sum() / scores.sum()) if scores.any() else None
         return summary
 
-    def describe(self) -> dict[str, str]:
+    def describe(self, decimals: int | None = None) -> dict[str, str]:
+        """The summary as text. :param decimals: for scores; by default, enough to tell them apart"""
         summary = self.summary()
+        decimals = decimals or decimals_for(self)
 
-        def listed(values: Any, separator: str = " ") -> str:
-            return "-" if values is None else separator.join(f"{value:,.1f}" for value in np.ravel(values))
+        def listed(values: Any, separator: str = " ", decimals: int = decimals) -> str:
+            return "-" if values is None else separator.join(f"{value:,.{decimals}f}" for value in np.ravel(values))
+
+        def short(value: float) -> str:
+            return listed(value).rstrip("0").rstrip(".")
 
         counts, edges = summary["histogram"].values()
         bars = "".join(_BARS[int(np.ceil(8 * count / max(counts)))] for count in counts)
@@ -80,15 +102,16 @@ class Games:
             "mean (95% interval)": f"{listed(self.mean)} ({listed(summary['mean_interval_95'], ' to ')})",
             "standard deviation": listed(summary["std"]),
             "quartiles": listed(summary["quartiles"], " / "),
-            "best": f"{summary['best']:g}",
+            "best": short(summary["best"]),
             "near zero": f"{summary['near_zero']:.1%}",
-            "histogram": f"{edges[0]:g} [{bars}] {edges[-1]:g}",
-            "segment means": " ".join(f"{mean:.3g}" for mean in summary["segment_means"]),
-            "steps per game": listed(summary["mean_length"]),
+            "histogram": f"{short(edges[0])} [{bars}] {short(edges[-1])}",
+            "segment means": " ".join(map(short, summary["segment_means"])),
+            "steps per game": listed(summary["mean_length"], decimals=1),
         }
         if self.is_scored_game:
-            rows |= {"steps per food": listed(summary["steps_per_food"]), "win rate": f"{summary['win_rate']:.1%}"}
-            rows["steps per win"] = listed(summary["steps_per_win"])
+            rows["steps per food"] = listed(summary["steps_per_food"], decimals=1)
+            rows["win rate"] = f"{summary['win_rate']:.1%}"
+            rows["steps per win"] = listed(summary["steps_per_win"], decimals=1)
         return rows | {"endings": ", ".join(f"{name} {count}" for name, count in summary["endings"].items())}
 
 
@@ -101,6 +124,10 @@ class Evaluation:
     noise_on: Games
 
     @property
+    def better_mean(self) -> float:
+        return max(self.noise_off.mean, self.noise_on.mean)
+
+    @property
     def disagreement(self) -> str | None:
         """A sentence, if the two modes differ by more than chance and by enough to matter."""
         off, on = self.noise_off, self.noise_on
@@ -109,9 +136,11 @@ class Evaluation:
         matters = abs(on.mean - off.mean) > 0.05 * max(abs(on.mean), abs(off.mean))
         if not (beyond_chance and matters):
             return None
+        decimals = decimals_for(off, on)
         return (
-            f"The modes disagree: mean {off.mean:.1f} with noise off ({off.near_zero:.0%} of games near zero), "
-            f"{on.mean:.1f} with noise on ({on.near_zero:.0%}). Report both."
+            f"The modes disagree: mean {off.mean:.{decimals}f} with noise off "
+            f"({off.near_zero:.0%} of games near zero), "
+            f"{on.mean:.{decimals}f} with noise on ({on.near_zero:.0%}). Report both."
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -121,7 +150,9 @@ class Evaluation:
         return {"seed": self.seed, **summaries, "disagreement": self.disagreement}
 
     def _table(self) -> tuple[str, list[tuple[str, str, str]]]:
-        count, off, on = len(self.noise_off.scores), self.noise_off.describe(), self.noise_on.describe()
+        count = len(self.noise_off.scores)
+        decimals = decimals_for(self.noise_off, self.noise_on)
+        off, on = self.noise_off.describe(decimals), self.noise_on.describe(decimals)
         title = f"{count:,} games, seeds {self.seed:,} to {self.seed + count - 1:,}"
         return title, [("", "noise off", "noise on"), *((name, off[name], on[name]) for name in off)]
 

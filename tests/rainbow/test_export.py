@@ -6,11 +6,11 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch.utils._pytree import tree_map
-from toy_envs import Sampled, snakes, tiny_model
+from toy_envs import Sampled, reloaded, snakes, tiny_model
 
-from sb3_rainbow import GymnasiumVecEnv, load_pretrained
+from sb3_rainbow import GymnasiumVecEnv, Task, load_pretrained
 from sb3_rainbow.experiments.cli import main
-from sb3_rainbow.export import export_onnx
+from sb3_rainbow.export import GreedyPolicy, export_onnx
 
 IMAGE = spaces.Box(0, 255, (3, 8, 8), np.uint8)
 MODELS = {
@@ -84,3 +84,40 @@ def test_the_command_exports_an_agent_that_plays_as_the_model_does(tmp_path, cap
         boards = env.step(values.argmax(axis=1))[0]
     assert main(["export", "cycle", str(tmp_path / "solver.onnx")]) == 2
     assert "solver" in capsys.readouterr().err
+
+
+def test_a_loaded_model_keeps_a_normaliser_whose_settings_are_the_defaults(tmp_path):
+    env = VecNormalize(GymnasiumVecEnv(gym.make_vec("CartPole-v1", 4)))
+    model = tiny_model(env, gradient_steps=1).learn(100)
+    model.task = Task("CartPole-v1", sb3_wrappers=[("VecNormalize", {})])
+    export_onnx(reloaded(model), tmp_path / "model.onnx")
+    raw = env.get_original_obs()
+    (values,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"observations": raw})
+    assert values == pytest.approx(model.q_values(env.normalize_obs(raw)), abs=1e-4)
+
+
+def test_a_graph_that_differs_from_the_model_is_not_written(tmp_path):
+    class Flipping(VecNormalize):
+        def normalize_obs(self, obs):
+            return -super().normalize_obs(obs)
+
+    model = tiny_model(Flipping(GymnasiumVecEnv(gym.make_vec("CartPole-v1", 4))), gradient_steps=1).learn(100)
+    with pytest.raises(ValueError, match="was not written"):
+        export_onnx(model, tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_risk_averse_model_exports_the_actions_that_it_plays():
+    model = load_pretrained("Snake-10x10-v0", device="cpu", agent="self-taught", risk="cvar")
+    env = gym.make_vec("Snake-10x10-v0", 64)
+    boards = [env.reset(seed=0)[0]]
+    for _ in range(30):
+        boards.append(env.step(model.predict(boards[-1], deterministic=True)[0])[0])
+    boards = np.concatenate(boards)
+    actions = model.predict(boards, deterministic=True)[0]
+    program = th.export.export(
+        GreedyPolicy(model), (th.tensor(boards[:3]),), dynamic_shapes=({0: th.export.Dim.DYNAMIC},)
+    )
+    assert (program.module()(th.tensor(boards)).numpy() == actions).all()
+    assert (model.q_values(boards).argmax(axis=1) != actions).any()

@@ -9,9 +9,14 @@ from PIL import Image, ImageDraw, ImageFont
 from sb3_rainbow import RainbowDQN
 
 BACKGROUND = (17, 20, 31)
-_TEXT, _RULE = (226, 230, 240), (58, 66, 92)
-_TAKEN, _ALLOWED, _MASKED = (255, 214, 64), (62, 134, 245), (84, 90, 108)
-_WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 420, 128, 16, 28, 24
+_TEXT = (226, 230, 240)
+_RULE = (58, 66, 92)
+_TAKEN = (255, 214, 64)
+_ALLOWED = (62, 134, 245)
+_MASKED = (84, 90, 108)
+_WIDTH = 420
+_LEFT, _RIGHT = 128, 16  # Margins, in pixels.
+_TOP, _BOTTOM = 28, 24
 _ROW_HEIGHTS = 20, 120
 _MAX_BARS = 60
 
@@ -22,7 +27,9 @@ class Explainer:
     def __init__(self, model: Any, action_names: Sequence[str]) -> None:
         if not isinstance(model, RainbowDQN):
             raise ValueError("--explain needs a RainbowDQN: solvers and other algorithms give no distribution.")
-        self._model, self._names, self._font = model, action_names, ImageFont.load_default(13)
+        self._model = model
+        self._names = action_names
+        self._font = ImageFont.load_default(13)
         self._low, self._high = np.inf, -np.inf
 
     def _returns(self, observations: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -42,7 +49,8 @@ class Explainer:
         bottom = _TOP + actions * row_height
         picture = Image.new("RGB", (game.width + _WIDTH, max(game.height, bottom + _BOTTOM)), BACKGROUND)
         picture.paste(game)
-        draw, left, right = ImageDraw.Draw(picture), game.width + _LEFT, picture.width - _RIGHT
+        draw = ImageDraw.Draw(picture)
+        left, right = game.width + _LEFT, picture.width - _RIGHT
 
         def write(x: float, y: float, text: str, anchor: str, colour: tuple[int, ...] = _TEXT) -> None:
             draw.text((x, y), text, colour, self._font, anchor)
@@ -60,8 +68,11 @@ class Explainer:
         write(left - 10, 7, "action, value", "ra")
         write(left, 7, "distribution of returns" if points > 1 else "expected return", "la")
         for row, mean in enumerate((values * probabilities).sum(axis=1)):
-            base, tallest = _TOP + (row + 1) * row_height - 3, row_height - 6
-            colour = _TAKEN if row == action else _ALLOWED if allowed is None or allowed[row] else _MASKED
+            base = _TOP + (row + 1) * row_height - 3
+            tallest = row_height - 6
+            colour = _ALLOWED if allowed is None or allowed[row] else _MASKED
+            if row == action:
+                colour = _TAKEN
             draw.line((left, base, right, base), _RULE)
             heights = np.round(masses[row] / masses[row].max() * tallest) if points > 1 else np.zeros(2)
             for x, height in zip(x_of(centres[heights > 0]), heights[heights > 0], strict=True):

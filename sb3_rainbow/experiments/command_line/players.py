@@ -53,11 +53,11 @@ class Player:
         if model is None:
             return cls(Task(env_id or snake.DEFAULT_ENV, env_kwargs or {}), solver=name)
         task = model.task
-        if task.problem or task.id is None:
+        if env_kwargs and env_id in (None, task.id) and not task.copies_have_wrappers:
+            task = task.by_id()  # A copy of an env takes no arguments.
+        if task.refusal:
             if env_id is None:
-                raise ValueError(
-                    f"The env of {name} cannot be rebuilt, as {task.problem or 'it has no id'}: pass --env."
-                )
+                raise ValueError(f"The env of {name} cannot be rebuilt, as {task.refusal}: pass --env.")
             task = replace(task, id=env_id, problem=None)
         return cls(task.changed(env_id, **env_kwargs or {}), model)
 

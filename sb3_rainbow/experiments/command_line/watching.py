@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Generator, Iterable
 from contextlib import nullcontext
 from pathlib import Path
@@ -10,13 +11,15 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from tqdm.auto import tqdm
 
 from sb3_rainbow.common import generators
 from sb3_rainbow.common.files import atomic_write
-from sb3_rainbow.envs import names_its_outcomes
-from sb3_rainbow.envs.masks import MaskReader
-from sb3_rainbow.evaluation import DEFAULT_MAX_STEPS
-from sb3_rainbow.evaluation.arena import arena
+from sb3_rainbow.envs import Task
+from sb3_rainbow.envs.layers import all_layers
+from sb3_rainbow.evaluation.eval_env import open_eval_env
+from sb3_rainbow.evaluation.time_limits import default_max_steps
+from sb3_rainbow.evaluation.vec_env_games import VecEnvGames
 from sb3_rainbow.experiments import snake
 from sb3_rainbow.experiments.command_line.explaining import BACKGROUND, Explainer
 from sb3_rainbow.experiments.command_line.players import Player
@@ -38,22 +41,19 @@ class Moment(NamedTuple):
 
     @property
     def caption(self) -> str:
-        return f"score {self.score:g}    step {self.step:,}"
+        return f"score {self.score:.7g}    step {self.step:,}"
 
 
 class _Camera(gym.Wrapper):
-    """Keeps the score, and the last frame, which the vector env around it would reset away."""
+    """Keeps an episode's last frame, which the vector env around it would reset away."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.keeps_score, self.score = names_its_outcomes(env), 0.0
         self.last_frame: Any = None
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self.score = info["score"] if self.keeps_score else self.score + float(reward)
-        if terminated or truncated:
-            self.score, self.last_frame = info.get("episode", {}).get("r", self.score), np.array(self.render())
+        self.last_frame = np.array(self.render()) if terminated or truncated else None
         return observation, reward, terminated, truncated, info
 
     def picture(self) -> Image.Image:
@@ -70,58 +70,68 @@ class _Camera(gym.Wrapper):
         return [str(space.start + action) for action in range(space.n)]
 
 
-def play(player: Player, seed: int, noise: bool, explain: bool = False) -> Generator[Moment, None, None]:
-    """Play one game, and yield its start and each step's outcome. A looping game is cut off."""
-    with player.task.make_single() as probe:
-        if "rgb_array" not in probe.metadata.get("render_modes", ()):
-            raise CannotDraw(f"{player.task.id} has no 'rgb_array' render mode.")
-    cameras: list[_Camera] = []
+def _filmed(task: Task) -> Task:
+    """The task with single envs that render, each under a camera."""
 
     def film(env: gym.Env) -> gym.Env:
-        cameras.append(_Camera(env))
-        return cameras[-1]
+        if "rgb_array" not in env.metadata.get("render_modes", ()):
+            raise CannotDraw(f"{task.id} has no 'rgb_array' render mode.")
+        if env.render_mode != "rgb_array":  # A copy has the training env's.
+            env.unwrapped.render_mode = "rgb_array"
+        return _Camera(env)
 
-    model, task = player.model, player.task.changed(render_mode="rgb_array")
-    task = dataclasses.replace(task, wrappers=[*task.wrappers, film], is_vector_only=False)
-    with generators.restored(seed), arena(model, task, 1) as env, getattr(model, "sharing_cores", nullcontext)():
-        camera, deadline = cameras[0], DEFAULT_MAX_STEPS
-        solver = snake.solver(player.solver, camera.env, seed) if model is None else None
-        reader = MaskReader(env) if getattr(model, "use_masking", False) else None
+    if task.vector_copy or task.is_vector_only:
+        raise CannotDraw(f"{task.id} was trained as a vector env, whose single games cannot be filmed.")
+    if not task.copies:
+        with task.make_single() as probe:
+            if "rgb_array" in probe.metadata.get("render_modes", ()):
+                task = task.changed(render_mode="rgb_array")
+    return dataclasses.replace(task, wrappers=[*task.wrappers, film])
+
+
+def play(player: Player, seed: int, noise: bool, explain: bool = False) -> Generator[Moment, None, None]:
+    """Play one game as an evaluation does, and yield its start and each step's outcome."""
+    model = player.model
+    with (
+        generators.restored(seed),
+        open_eval_env(model, _filmed(player.task), 1) as env,
+        getattr(model, "sharing_cores", nullcontext)(),
+    ):
+        camera = next(layer for layer in all_layers(env) if isinstance(layer, _Camera))
         explainer = Explainer(model, camera.action_names()) if explain else None
+        chooser = snake.solver(player.solver, camera.env, seed) if model is None else model
+        games = VecEnvGames(chooser, env, default_max_steps(env), tqdm(disable=True))
 
         def draw() -> Image.Image:
             """The last frame stays beside the decision that led to it."""
             if explainer is None:
                 return camera.picture()
             action = actions[0] - model.action_space.start
-            return explainer.beside(camera.picture(), seen, action, masks["action_masks"][0] if masks else None)
+            return explainer.beside(camera.picture(), observations, action, None if masks is None else masks[0])
 
-        env.seed(seed)
-        observations = env.reset()
-        outcome: list[Any] = []
+        played = games.start(range(seed, seed + 1))
         generators.seed_all(seed)
-        for step in itertools.count():
-            if camera.last_frame is not None or step >= deadline:
-                yield Moment(step, camera.score, draw, is_last=True)
-                return
-            masks = {} if reader is None else {"action_masks": reader.current(*outcome)}
-            seen = observations
-            actions = solver.act() if solver else model.predict(seen, deterministic=not noise, **masks)[0]
-            yield Moment(step, score := camera.score, draw)
-            observations, _, *outcome = env.step(np.atleast_1d(actions))
-            if camera.keeps_score and camera.score > score:
-                deadline = step + 1 + DEFAULT_MAX_STEPS
+        score = 0.0
+        while len(played.playing):
+            observations, masks = games.observations, games.masks
+            actions = games.choose(played, deterministic=not noise)
+            yield Moment(played.steps, score, draw)
+            infos = games.step(played, actions)
+            score = games.running_score(played, 0, infos[0]) if len(played.playing) else played.scores[0]
+        yield Moment(played.steps, score, draw, is_last=True)
 
 
 def save_gif(game: Iterable[Moment], path: Path) -> float:
     """Record a game, and return its score. It speeds up as it goes, so any length fits."""
-    font, next_step = ImageFont.load_default(14), 0
+    font = ImageFont.load_default(14)
+    next_step = 0
     pictures: list[Image.Image] = []
     frames: list[Image.Image] = []
     for moment in game:
         if moment.step >= next_step or moment.is_last:
             if len(pictures) == _FRAMES_PER_PALETTE:
-                frames, pictures = frames + _on_one_palette(pictures), []
+                frames += _on_one_palette(pictures)
+                pictures = []
             picture = moment.draw()
             pictures.append(Image.new("RGB", (picture.width, picture.height + 24), BACKGROUND))
             pictures[-1].paste(picture)
@@ -143,7 +153,7 @@ def _on_one_palette(pictures: list[Image.Image]) -> list[Image.Image]:
 
 def show(game: Iterable[Moment], window: Any, speed: int) -> float:
     """Show a game at ``speed`` steps a second, until it ends or the window is closed."""
-    stride = -(-speed // _SCREEN_FPS)
+    stride = math.ceil(speed / _SCREEN_FPS)
     for moment in game:
         if moment.step % stride == 0 or moment.is_last:
             window.show(np.asarray(moment.draw()), moment.caption, 1 if moment.is_last else speed / stride)

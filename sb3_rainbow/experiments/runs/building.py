@@ -82,8 +82,7 @@ def checked_model(settings: RunSettings, device: str) -> Any:
         if isinstance(model, OffPolicyAlgorithm):
             _require_an_update(model, settings)
         if getattr(model, "use_masking", False):
-            model.env.reset()
-            MaskReader(model.env).current()
+            MaskReader(model.env).current(model.env.reset())
     return model
 
 

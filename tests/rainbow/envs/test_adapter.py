@@ -8,7 +8,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 from toy_envs import Counters, snakes, tiny_model
 
-from sb3_rainbow import GymnasiumVecEnv
+from sb3_rainbow import GymnasiumVecEnv, evaluate
 
 ID = "Snake-6x6-v0"
 
@@ -137,4 +137,4 @@ def test_the_envs_own_mode_outranks_shared_metadata_and_stays_as_it_was():
 def test_an_env_whose_own_spaces_are_unbatched():
     env = Counters()
     env.observation_space, env.action_space, env.spec = env.single_observation_space, env.single_action_space, object()
-    assert tiny_model(env).learn(60).task.problem
+    assert evaluate(tiny_model(env).learn(60), n_games=3).noise_off.scores.tolist() == [2, 3, 4]

@@ -3,10 +3,13 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from toy_envs import reloaded, snakes, tiny_model
 
-from sb3_rainbow import evaluate
+from sb3_rainbow import Task, evaluate
 
 
 class Gate(gym.Env):
@@ -79,3 +82,81 @@ def test_masks_are_saved_with_the_buffer_and_required(tmp_path):
         fresh.load_replay_buffer(tmp_path / "plain")
     with pytest.raises(ValueError, match=r"needs an env with action_masks\(\)"):
         tiny_model(use_masking=True).learn(5)
+
+
+class Countdown(gym.Env):
+    """It times out after three steps, and pays only then. At step ``t`` it allows action ``t`` alone."""
+
+    action_space = gym.spaces.Discrete(4)
+
+    def __init__(self, source):
+        self.source = source
+        self.observation_space = gym.spaces.Dict(time=gym.spaces.Box(0, 3, (1,)))
+        if source == "observation":
+            self.observation_space["action_mask"] = gym.spaces.Box(0, 1, (4,), np.int8)
+        if source == "method":
+            self.action_masks = self.mask
+
+    def mask(self):
+        return np.int8(np.arange(4) == self.time)
+
+    def report(self):
+        masks = {"action_mask": self.mask()}
+        observation = {"time": np.float32([self.time])} | (masks if self.source == "observation" else {})
+        return observation, masks if self.source == "info" else {}
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return self.report()
+
+    def step(self, action):
+        assert action == self.time
+        self.time += 1
+        observation, info = self.report()
+        return observation, float(self.time == 3), False, self.time == 3, info
+
+
+BATCHINGS = {
+    "single": lambda make: make(),
+    "sync": lambda make: gym.vector.SyncVectorEnv([make] * 2),
+    "task": lambda make: Task("Made-v0", spec=gym.envs.registration.EnvSpec("Made-v0", make)).make(2),
+    "normalised": lambda make: VecNormalize(DummyVecEnv([make] * 2), norm_obs_keys=["time"]),
+    "stacked": lambda make: VecFrameStack(DummyVecEnv([make] * 2), 2),
+}
+
+
+@pytest.mark.parametrize("source", ["method", "observation", "info"])
+@pytest.mark.parametrize("batching", BATCHINGS)
+def test_a_step_that_times_out_keeps_its_reward_and_its_own_mask(source, batching):
+    env = BATCHINGS[batching](lambda: Countdown(source))
+    model = tiny_model(env, "MultiInputPolicy", use_masking=True, n_steps=1, gradient_steps=1).learn(48)
+    batch = model.replay_buffer.sample(600)
+    is_paid = batch.rewards.flatten() == 1
+    assert is_paid.float().mean() == pytest.approx(1 / 3, abs=0.08)
+    assert (batch.next_masks[is_paid].numpy() == [False, False, False, True]).all()
+    assert evaluate(model, n_games=2).noise_on.scores.tolist() == [1, 1]
+
+
+def test_a_timeout_whose_mask_is_lost_still_keeps_its_reward():
+    env = gym.vector.SyncVectorEnv([lambda: Countdown("method")] * 2, autoreset_mode="SameStep")
+    model = tiny_model(env, "MultiInputPolicy", use_masking=True, n_steps=1, gradient_steps=1).learn(48)
+    assert model.replay_buffer.sample(600).rewards.mean() == pytest.approx(1 / 3, abs=0.08)
+
+
+def test_sb3s_evaluation_obeys_observed_masks_and_refuses_the_others():
+    observed = tiny_model(Countdown("observation"), "MultiInputPolicy", use_masking=True)
+    assert evaluate_policy(observed, Monitor(Countdown("observation")), 2)[0] == 1
+    hidden = tiny_model(Countdown("method"), "MultiInputPolicy", use_masking=True)
+    with pytest.raises(ValueError, match="EvaluationCallback"):
+        hidden.learn(10, EvalCallback(Monitor(Countdown("method")), eval_freq=5))
+
+
+def test_normalised_masks_are_refused():
+    env = VecNormalize(DummyVecEnv([lambda: Countdown("observation")]))
+    with pytest.raises(ValueError, match="norm_obs_keys"):
+        tiny_model(env, "MultiInputPolicy", use_masking=True).learn(5)
+
+
+def test_maskable_ppo_is_evaluated_under_its_masks():
+    model = pytest.importorskip("sb3_contrib").MaskablePPO("MultiInputPolicy", Countdown("method"), device="cpu")
+    assert evaluate(model, n_games=2).noise_on.scores.tolist() == [1, 1]

@@ -7,12 +7,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import wrappers
+from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.wrappers import vector
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
-from toy_envs import Cue, cue_model, reloaded, snakes, tiny_model
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
+from toy_envs import cue_model, reloaded, snakes, tiny_model
 
 from sb3_rainbow import EvaluationCallback, GymnasiumVecEnv, RainbowDQN, evaluate
 from sb3_rainbow.pretrained import export_agent, import_agent
@@ -54,7 +55,10 @@ ENVS = {
     "attribute": heavy_pole,
     "native time limit": lambda: gym.make_vec("Snake-6x6-v0", 4, max_episode_steps=2, observation="features"),
     "sync": lambda: gym.make_vec(POLE, 3, "sync", wrappers=[lambda env: Scaled(env, -9)]),
-    "async": lambda: gym.make_vec(POLE, 2, "async", wrappers=[wrappers.TimeAwareObservation]),
+    "no spec": lambda: wrappers.TimeLimit(CartPoleEnv(), 7),
+    "a lock": lambda: wrappers.TransformObservation(gym.make(POLE), lambda x, _=threading.Lock(): -x, None),  # noqa: B008
+    "snake under wrappers": lambda: wrappers.FlattenObservation(gym.make("Snake-6x6-v0", starvation_steps=3)),
+    "single snakes": lambda: make_vec_env("Snake-6x6-v0", 2, env_kwargs={"max_episode_steps": 2, "height": 5}),
     "vector wrapper": lambda: vector.TransformObservation(gym.make_vec(POLE, 3, "sync"), lambda x: -9 * x),
     "frame stack": lambda: VecFrameStack(make_vec_env(POLE, 2), 3),
     "transposed": lambda: VecFrameStack(DummyVecEnv([lambda: as_picture(gym.make(POLE))]), 2),
@@ -135,11 +139,10 @@ class Unknown(VecEnvWrapper):
 @pytest.mark.parametrize(
     "make",
     [
-        Cue,
         lambda: Unknown(make_vec_env(CUE)),
-        lambda: DummyVecEnv([lambda: gym.make(CUE), lambda: gym.make(CUE, flip=True)]),
+        lambda: SubprocVecEnv([lambda: gym.make(f"toy_envs:{CUE}")], "fork"),
         lambda: gym.vector.AsyncVectorEnv([lambda: gym.make(f"toy_envs:{CUE}")]),
-        lambda: wrappers.TransformObservation(gym.make(CUE), lambda x, lock=threading.Lock(): x, None),  # noqa: B008
+        lambda: wrappers.TransformObservation(gym.make(CUE), lambda x, _=(i for i in ()): x, None),
     ],
 )
 def test_what_cannot_be_rebuilt_is_refused_before_training_and_still_saves(make):
@@ -154,8 +157,8 @@ def test_what_cannot_be_rebuilt_is_refused_before_training_and_still_saves(make)
     assert model.num_timesteps == 0 and len(games(reloaded(model), gym.make(CUE))[0]) == 6
 
 
-@pytest.mark.parametrize("extra", [threading.Lock(), np.random.default_rng(0).random(10**6)], ids=["lock", "array"])
-def test_arguments_neither_break_nor_bloat_a_save(extra):
+def test_a_large_argument_does_not_bloat_a_save():
+    extra = np.random.default_rng(0).random(10**6)
     model, file = tiny_model(gym.make(CUE, extra=extra)), io.BytesIO()
     model.save(file)
     assert len(file.getvalue()) < 200_000 and games(model)[1] == [10] * 6

@@ -1,0 +1,57 @@
+"""Snake's envs, which their arguments describe in full. That keeps a saved task small, and its games compiled."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+
+from snake_gym.config import SnakeConfig
+from snake_gym.env import SnakeEnv
+from snake_gym.vector_env import SnakeVectorEnv
+
+_IDS = ("Snake-20x20-v0", "Snake-10x10-v0", "Snake-6x6-v0")
+
+
+def is_native(env: Any) -> bool:
+    """Whether it is one of Snake's two envs itself. A subclass may have rules of its own."""
+    return type(env) in (SnakeEnv, SnakeVectorEnv)
+
+
+def arguments_of(env: Any, has_training_wrappers: bool = False) -> tuple[str, dict[str, Any]] | None:
+    """The id and keywords that make this bare env again. None if it is no Snake, or was changed after it was made.
+
+    :param has_training_wrappers: they choose the boards' sizes, which are then no part of the task
+    """
+    if not is_native(env) or any(map(callable, vars(env).values())):
+        return None
+    config, rules = env.batch.config, env.batch.rules
+    if rules != config.rules(rules.max_episode_steps):
+        return None
+    if not has_training_wrappers and not _has_full_boards(env):
+        return None
+    env_id = env.spec.id if env.spec is not None and env.spec.id in _IDS else _IDS[0]
+    defaults = dataclasses.asdict(SnakeConfig(**gym.spec(env_id).kwargs))
+    kwargs = {name: value for name, value in dataclasses.asdict(config).items() if value != defaults[name]}
+    if rules.max_episode_steps:
+        kwargs["max_episode_steps"] = rules.max_episode_steps
+    return env_id, kwargs
+
+
+def _has_full_boards(env: Any) -> bool:
+    batch = copy.deepcopy(env.batch)  # A size that was set shows only once the next game starts.
+    batch.reset(0, {})
+    return bool((batch.sizes() == (batch.config.height, batch.config.width)).all())
+
+
+def maker_of(env: Any, env_id: str, kwargs: dict[str, Any]) -> Callable[[], Any]:
+    """What makes a bare env of the kind and size of ``env``, for wrappers that were made for that one."""
+    if isinstance(env, SnakeVectorEnv):
+        return partial(gym.make_vec, env_id, env.num_envs, autoreset_mode=env.autoreset_mode, **kwargs)
+    return partial(_bare_single_env, env_id, kwargs)
+
+
+def _bare_single_env(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
+    return gym.make(env_id, render_mode="rgb_array", **kwargs).unwrapped
