@@ -86,7 +86,7 @@ def _state_of(layer: Any) -> dict[str, Any]:
         return {_SNAPSHOT: layer.get_state()}
     if isinstance(layer, _RECORDERS):
         return {}
-    state = {name: value for name, value in vars(layer).items() if name not in _NOT_STATE}
+    state = {name: value for name, value in pickling.attributes_of(layer).items() if name not in _NOT_STATE}
     if not isinstance(layer, gym.Env):  # A batch's bounds take megabytes, and never change.
         state = {name: value for name, value in state.items() if "observation_space" not in name}
     return state

@@ -95,8 +95,9 @@ class _TaskPickler(pickling.EnvPickler):
         if runs_an_engine(env):
             attributes = pickling.picklable_attributes(env) | _unseen(env)
             return pickling.with_attributes((_new_engine, (_spec_of(env), _atari_settings(env))), attributes)
-        if changes := _unseen(env) | ({"env_fns": []} if isinstance(env, SyncVectorEnv) else {}):
-            return pickling.with_attributes((pickling.blank, (type(env),)), vars(env) | changes)
+        changes = {"env_fns": []} if isinstance(env, SyncVectorEnv) else _unseen(env)
+        if changes or comes_from(env, "gymnasium.envs"):
+            return pickling.with_attributes((pickling.blank, (type(env),)), pickling.attributes_of(env) | changes)
         return super().reducer_override(env)
 
 

@@ -1,18 +1,19 @@
 """Pickling envs by the state that they are in, whatever their own pickling methods would keep."""
 
 import io
-import sys
 import threading
 from collections.abc import Callable
 from typing import IO, Any
 
 import cloudpickle
 import gymnasium as gym
+from gymnasium.envs.toy_text import BlackjackEnv
 from gymnasium.utils import EzPickle
 from gymnasium.vector import VectorEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_rainbow.common import old_names
+from sb3_rainbow.envs.layers import comes_from
 
 _NEW_LOCKS: dict[type, Callable[[], Any]] = {type(new()): new for new in (threading.Lock, threading.RLock)}
 
@@ -38,12 +39,6 @@ class EnvPickler(cloudpickle.Pickler):
             raise TypeError("it refers to a model in training")
         if type(value) in _NEW_LOCKS:
             return _NEW_LOCKS[type(value)], ()
-        if pygame := sys.modules.get("pygame"):  # Gymnasium's envs hold these once they have rendered.
-            if type(value) is pygame.Surface:
-                layout = "RGBA" if value.get_flags() & pygame.SRCALPHA else "RGB"
-                return pygame.image.frombytes, (pygame.image.tobytes(value, layout), value.get_size(), layout)
-            if type(value) is pygame.time.Clock:
-                return pygame.time.Clock, ()
         if _own_pickle_may_lose_state(value):
             return with_attributes((blank, (type(value),)), vars(value))
         return super().reducer_override(value)
@@ -57,6 +52,22 @@ def _own_pickle_may_lose_state(value: Any) -> bool:
     methods = ("__getstate__", "__reduce__", "__reduce_ex__")
     pickles_itself = any(getattr(type(value), name) is not getattr(object, name) for name in methods)
     return pickles_itself and _can_be_pickled(vars(value), [value])
+
+
+def attributes_of(layer: Any) -> dict[str, Any]:
+    """``vars(layer)``, less the pygame objects that Gymnasium's own envs make when they first render."""
+    attributes = dict(vars(layer))
+    if comes_from(layer, "gymnasium.envs"):
+        for name in [name for name, value in attributes.items() if _holds_pygame(value)]:
+            attributes[name] = None
+            if isinstance(layer, BlackjackEnv):  # It asks whether it has the attribute.
+                del attributes[name]
+    return attributes
+
+
+def _holds_pygame(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else value
+    return comes_from(first, "pygame")
 
 
 def blank(kind: type) -> Any:
@@ -91,7 +102,7 @@ def picklable(attributes: dict[str, Any], shared: list[Any]) -> dict[str, Any]:
 
 
 def picklable_attributes(env: Any) -> dict[str, Any]:
-    return picklable(vars(env), [env])
+    return picklable(attributes_of(env), [env])
 
 
 def _can_be_pickled(value: Any, shared: list[Any]) -> bool:

@@ -15,7 +15,7 @@ from sb3_rainbow.common import generators
 from sb3_rainbow.envs import pickling
 from sb3_rainbow.envs.copying import runs_an_engine, task_wrappers
 
-_NO_PART_OF_THE_GAME = ("spec", "render_mode", "screen", "screens", "surf", "clock")
+_NO_PART_OF_THE_GAME = ("spec", "render_mode", "surf")
 _BATCHING = ("num_envs", "vectorization_mode")
 
 

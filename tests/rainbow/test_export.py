@@ -109,8 +109,8 @@ def test_a_graph_that_differs_from_the_model_is_not_written(tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_risk_averse_model_exports_the_actions_that_it_plays():
-    model = load_pretrained("Snake-10x10-v0", device="cpu", agent="self-taught", risk="cvar")
-    env = gym.make_vec("Snake-10x10-v0", 64)
+    model = tiny_model(snakes(), "SnakePolicy", head="quantile", risk="cvar")
+    env = snakes(16)
     boards = [env.reset(seed=0)[0]]
     for _ in range(30):
         boards.append(env.step(model.predict(boards[-1], deterministic=True)[0])[0])

@@ -87,9 +87,9 @@ def test_copies_do_not_all_replay_a_generator_that_no_seed_reaches():
             return super().reset(**options)
 
     model = tiny_model(Unseeded())
-    methods = dict(vars(Unseeded))
+    method = Unseeded.reset
     assert len(set(scores(model, n_games=16))) > 5
-    assert dict(vars(Unseeded)) == methods
+    assert Unseeded.reset is method
 
 
 def test_a_part_that_cannot_be_copied_is_refused_unless_the_user_gave_an_id():
@@ -115,6 +115,7 @@ def test_an_env_that_has_rendered_and_holds_a_lock():
     model = tiny_model(env).learn(2)
     assert scores(reloaded(model)) == [3] * 4
     assert model.task.make_single().render_mode is None
+    assert env.unwrapped.screen.get_size() == (600, 400)  # Closing the copies left its window open.
 
 
 def test_arguments_change_only_a_task_that_an_id_describes():

@@ -129,7 +129,7 @@ BATCHINGS = {
 @pytest.mark.parametrize("batching", BATCHINGS)
 def test_a_step_that_times_out_keeps_its_reward_and_its_own_mask(source, batching):
     env = BATCHINGS[batching](lambda: Countdown(source))
-    model = tiny_model(env, "MultiInputPolicy", use_masking=True, n_steps=1, gradient_steps=1).learn(48)
+    model = tiny_model(env, "MultiInputPolicy", use_masking=True, n_steps=1, prioritized=False).learn(48)
     batch = model.replay_buffer.sample(600)
     is_paid = batch.rewards.flatten() == 1
     assert is_paid.float().mean() == pytest.approx(1 / 3, abs=0.08)
@@ -139,7 +139,7 @@ def test_a_step_that_times_out_keeps_its_reward_and_its_own_mask(source, batchin
 
 def test_a_timeout_whose_mask_is_lost_still_keeps_its_reward():
     env = gym.vector.SyncVectorEnv([lambda: Countdown("method")] * 2, autoreset_mode="SameStep")
-    model = tiny_model(env, "MultiInputPolicy", use_masking=True, n_steps=1, gradient_steps=1).learn(48)
+    model = tiny_model(env, "MultiInputPolicy", use_masking=True, n_steps=1, prioritized=False).learn(48)
     assert model.replay_buffer.sample(600).rewards.mean() == pytest.approx(1 / 3, abs=0.08)
 
 
