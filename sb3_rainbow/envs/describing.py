@@ -32,18 +32,18 @@ def task_of(env: VecEnv) -> Task:
         for wrapper in reversed(wrappers)
         if type(wrapper) not in _SB3_OBSERVERS and not getattr(type(wrapper), "training_only", False)
     ]
-    is_from_id = isinstance(base, EnvFromId)
+    stated_id = base.env_id if isinstance(base, EnvFromId) else None
     try:
         with generators.restored():
             task = _of_games(base)
     except Exception as error:  # Whatever an env holds may refuse to be copied, in its own way.
-        task = Task(base.env_id) if is_from_id else Task(_id_of(env), problem=f"it cannot be copied ({error})")
+        task = Task(stated_id) if stated_id else Task(_id_of(env), problem=f"it cannot be copied ({error})")
     for wrapper in wrappers:
         if type(wrapper) not in _SB3_REMAKEABLE:
             task = Task(task.id, problem=f"its {type(wrapper).__name__} cannot be copied")
     return dataclasses.replace(
         task,
-        stated_id=base.env_id if is_from_id else None,
+        stated_id=stated_id,
         sb3_wrappers=[_name_and_keywords(wrapper) for wrapper in wrappers if isinstance(wrapper, _SB3_REMAKEABLE)],
         statistics=normalising.statistics_of(env),
     )
@@ -55,13 +55,13 @@ def _id_of(env: Any) -> str | None:
 
 
 def _of_games(base: Any) -> Task:
+    if isinstance(innermost(base), SubprocVecEnv | AsyncVectorEnv):
+        return Task(_id_of(base), problem="its games are in other processes")
     if type(base) in (DummyVecEnv, EnvFromId):
         return _of_single_envs(base.envs)
     if type(base) is GymnasiumVecEnv:
         return _of_vector_env(base.env)
-    if isinstance(base, SubprocVecEnv):
-        raise TypeError("its games are in other processes")
-    raise TypeError(f"a {type(base).__name__} is not known to hold single envs alone")
+    return Task(None, problem=f"its {type(base).__name__} cannot be copied")
 
 
 def _of_single_envs(envs: list[gym.Env]) -> Task:
@@ -98,8 +98,6 @@ def _of_vector_env(env: VectorEnv) -> Task:
     layers = vector_layers(env)
     base = layers[-1]
     has_wrappers = bool(task_wrappers(layers))
-    if isinstance(base, AsyncVectorEnv):
-        raise TypeError("its games are in other processes")
     if not has_wrappers:
         if type(base) is SyncVectorEnv:
             return _of_single_envs(base.envs)

@@ -1,6 +1,7 @@
 """Making envs from an id, and turning an env of any kind into an SB3 ``VecEnv``."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
@@ -59,7 +60,7 @@ def make_vector_env(
 
 def is_snake(env_id: str | EnvSpec, /, **kwargs: Any) -> bool:
     """Game ``i`` of Snake's native vector env is its single env on seed ``s + i``, which others do not promise."""
-    with make_single_env(env_id, **kwargs) as env:
+    with closing(make_single_env(env_id, **kwargs)) as env:
         spec = env.unwrapped.spec
         return snakes.is_native(env.unwrapped) and spec is not None and spec.vector_entry_point is not None
 

@@ -1,12 +1,12 @@
 """Snake's envs, which their arguments describe in full. That keeps a saved task small, and its games compiled."""
 
 import copy
-import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.error import ResetNeeded
 
 from snake_gym.config import SnakeConfig
 from snake_gym.env import SnakeEnv
@@ -33,17 +33,22 @@ def arguments_of(env: Any, has_training_wrappers: bool = False) -> tuple[str, di
     if not has_training_wrappers and not _has_full_boards(env):
         return None
     env_id = env.spec.id if env.spec is not None and env.spec.id in _IDS else _IDS[0]
-    defaults = dataclasses.asdict(SnakeConfig(**gym.spec(env_id).kwargs))
-    kwargs = {name: value for name, value in dataclasses.asdict(config).items() if value != defaults[name]}
+    defaults = vars(SnakeConfig(**gym.spec(env_id).kwargs))
+    kwargs = {name: value for name, value in vars(config).items() if value != defaults[name]}
     if rules.max_episode_steps:
         kwargs["max_episode_steps"] = rules.max_episode_steps
     return env_id, kwargs
 
 
 def _has_full_boards(env: Any) -> bool:
-    batch = copy.deepcopy(env.batch)  # A size that was set shows only once the next game starts.
-    batch.reset(0, {})
-    return bool((batch.sizes() == (batch.config.height, batch.config.width)).all())
+    config = env.batch.config
+    try:
+        games = env.batch.games
+    except ResetNeeded:
+        started = copy.deepcopy(env.batch)
+        started.reset(0, {})
+        games = started.games
+    return bool(((games.snakes["next_height"] == config.height) & (games.snakes["next_width"] == config.width)).all())
 
 
 def maker_of(env: Any, env_id: str, kwargs: dict[str, Any]) -> Callable[[], Any]:

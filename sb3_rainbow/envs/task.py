@@ -23,7 +23,8 @@ from sb3_rainbow.envs import normalising, pickling, specs
 from sb3_rainbow.envs.layers import single_layers
 from sb3_rainbow.envs.making import Wrap, as_vec_env, make_single_env, make_vector_env
 
-_MAX_SAVED_BYTES = 2_000_000
+_MAX_SAVED_BYTES_PER_ENV = 2**20
+_MAX_SAVED_BYTES = 2**25
 _PLAIN_FIELDS = ("id", "sb3_wrappers", "statistics", "problem")
 _MIN_COMPARISONS = 16  # A constructor that draws its task could match the copy once by chance.
 
@@ -183,7 +184,8 @@ class Task:
         values = {name: getattr(self, name) for name in _PLAIN_FIELDS}
         try:
             pickled = pickling.dumps({name: each for name, each in vars(self).items() if name not in values}, [])
-            compressed = _compressed(pickled)
+            limit = min(_MAX_SAVED_BYTES_PER_ENV * max(1, len(self.copies)), _MAX_SAVED_BYTES)
+            compressed = _compressed(pickled, limit)
         except Exception as error:
             if self.stated_id:
                 return self._around(self.stated_id, {}).saved()
@@ -200,17 +202,18 @@ class Task:
         try:
             return cls(**values, **pickling.loads(zlib.decompress(saved["compressed"]), []))
         except Exception as error:
-            return cls(**values | {"problem": f"its code could not be loaded ({error})"})
+            values["problem"] = f"its code could not be loaded ({error})"
+            return cls(**values)
 
 
-def _compressed(content: bytes) -> bytes:
+def _compressed(content: bytes, limit: int) -> bytes:
     """It gives up as soon as the result is too large, since an env may hold a whole data set."""
     compressor = zlib.compressobj(1)
     result = b""
-    for start in range(0, len(content), _MAX_SAVED_BYTES):
-        result += compressor.compress(content[start : start + _MAX_SAVED_BYTES])
-        if len(result) > _MAX_SAVED_BYTES:
-            raise ValueError(f"it takes over {_MAX_SAVED_BYTES:,} bytes")
+    for start in range(0, len(content), limit):
+        result += compressor.compress(content[start : start + limit])
+        if len(result) > limit:
+            raise ValueError(f"it takes over {limit:,} bytes")
     return result + compressor.flush()
 
 

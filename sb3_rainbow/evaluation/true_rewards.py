@@ -21,7 +21,7 @@ _RESCALERS = (
     *(wrappers.ClipReward, wrappers.NormalizeReward, ClipRewardEnv),
     *(wrappers.vector.ClipReward, wrappers.vector.NormalizeReward),
 )
-_WHOLE_ATARI_GAMES = {"reward_clipping": False, "episodic_life": False, "life_loss_info": False}
+_WHOLE_ATARI_GAMES: dict[str, Any] = {"reward_clipping": False, "episodic_life": False, "life_loss_info": False}
 
 
 def with_true_rewards(env: VecEnv, statistics: normalising.Statistics) -> VecEnv:
@@ -29,6 +29,8 @@ def with_true_rewards(env: VecEnv, statistics: normalising.Statistics) -> VecEnv
     if isinstance(innermost(env), SubprocVecEnv | AsyncVectorEnv):
         for names in single_env_wrappers(env):
             _require_a_true_score_from_worker(names)
+        if has_attr(env, "terminal_on_life_loss") and any(env.get_attr("terminal_on_life_loss")):
+            raise ValueError("The env's workers end a game at the first life: pass env= one without that setting.")
     frozen = {
         id(layer): normalising.frozen_copy(layer, prefix, statistics) for prefix, layer in normalising.normalisers(env)
     }
@@ -56,6 +58,8 @@ def _view_of(layer: Any, frozen: dict[int, Any]) -> Any:
         return inner
     if isinstance(layer, EpisodicLifeEnv) and not _has_monitor(inner):  # Only a monitor under it sees whole games.
         inner = Monitor(inner)
+    if isinstance(layer, wrappers.AtariPreprocessing) and layer.terminal_on_life_loss:
+        return shallow_copy(layer, env=inner, terminal_on_life_loss=False)
     layer = frozen.get(id(layer), layer)
     return layer if inner is getattr(layer, link) else shallow_copy(layer, **{link: inner})
 

@@ -25,7 +25,8 @@ def task_from_saved(saved: dict[str, Any]) -> Task:
     try:
         return task_from_fields(values | _Unpickler(io.BytesIO(saved["rest"])).load())
     except Exception as error:
-        return Task(**values | {"problem": f"its code could not be loaded ({error})"})
+        values["problem"] = f"its code could not be loaded ({error})"
+        return Task(**values)
 
 
 def task_from_fields(fields: dict[str, Any]) -> Task:

@@ -39,7 +39,29 @@ def test_normalising_statistics_follow_the_model_through_a_resume_to_evaluation(
     capsys.readouterr()
     assert main(["evaluate", "run", "--games", "2", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)["noise_off"]
-    assert result == folder.read_evaluation()["noise_off"] and result["mean"] == result["mean_length"] / 2
+    assert result == folder.read_evaluation()["noise_off"] and result["mean"] == result["mean_length"]
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        "gymnasium.wrappers:NormalizeReward",
+        {"gymnasium.wrappers:ClipReward": {"max_reward": 0.5}},
+        "gymnasium.wrappers.vector:NormalizeObservation",
+    ],
+)
+def test_the_command_scores_the_games_own_rewards(wrapper):
+    settings = settings_for(None, SHORT | {"env": "toy_envs:toy/Clock-v0", "wrappers": [wrapper]})
+    run = Run(RunFolder.create(Path("run"), settings), lambda steps, score: None, "cpu")
+    run.train()
+    assert run.finish().noise_off.mean == Player.open("run").evaluate(2).noise_off.mean == 30
+
+
+def test_a_model_from_python_is_watched_on_a_copy_of_its_env(capsys):
+    env = gym.wrappers.NormalizeReward(gym.make("CartPole-v1", max_episode_steps=4))
+    RainbowDQN("MlpPolicy", env, buffer_size=100).save("model")
+    assert main(["watch", "model.zip", "--gif", "a.gif"]) == 0
+    assert "Score 4," in capsys.readouterr().out
 
 
 def test_wrappers_out_of_order_are_refused():

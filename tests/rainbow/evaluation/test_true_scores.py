@@ -111,6 +111,16 @@ def test_sb3s_atari_recipe_scores_as_its_monitor_does():
         evaluate(tiny_model(env, "CnnPolicy", buffer_size=50))
 
 
+def test_gymnasiums_atari_preprocessing_plays_every_life():
+    pytest.importorskip("ale_py")
+
+    def score(**options):
+        env = gym.make("BreakoutNoFrameskip-v4")
+        return evaluate(Always(1), wrappers.AtariPreprocessing(env, **options), 1).noise_off.lengths[0]
+
+    assert score(terminal_on_life_loss=True) == score() > 100
+
+
 def test_ale_pys_vector_env_is_scored_unclipped():
     pytest.importorskip("ale_py")
     env = gym.make_vec("ALE/SpaceInvaders-v5", 1, episodic_life=True)
