@@ -116,6 +116,7 @@ def test_an_env_that_has_rendered_and_holds_a_lock():
     assert scores(reloaded(model)) == [3] * 4
     assert model.task.make_single().render_mode is None
     assert env.unwrapped.screen.get_size() == (600, 400)  # Closing the copies left its window open.
+    env.close()
 
 
 def test_arguments_change_only_a_task_that_an_id_describes():

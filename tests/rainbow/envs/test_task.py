@@ -155,6 +155,7 @@ def test_what_cannot_be_rebuilt_is_refused_before_training_and_still_saves(make)
         with pytest.raises(ValueError, match="pass env="):
             call()
     assert model.num_timesteps == 0 and len(games(reloaded(model), gym.make(CUE))[0]) == 6
+    model.env.close()
 
 
 def test_a_large_argument_does_not_bloat_a_save():

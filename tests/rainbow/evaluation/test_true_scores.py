@@ -1,5 +1,6 @@
 """A score is the game's own: whole games from their seeds, neither clipped nor normalised."""
 
+from contextlib import closing
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -80,15 +81,17 @@ WITH_LIVES = {
 @pytest.mark.parametrize("name", WITH_LIVES)
 def test_each_seed_gives_one_whole_game_under_episodic_life(name):
     expected = [3 * np.random.default_rng(seed).integers(2, 12) for seed in range(5)]
-    model = tiny_model(WITH_LIVES[name]()).learn(8)
-    for env in [WITH_LIVES[name]()] if name == "workers" else [None, WITH_LIVES[name]()]:
-        result = evaluate(model, env, 5)
-        assert result.noise_off.scores.tolist() == result.noise_on.scores.tolist() == expected
+    with closing(WITH_LIVES[name]()) as trained_on, closing(WITH_LIVES[name]()) as given:
+        model = tiny_model(trained_on).learn(8)
+        for env in [given] if name == "workers" else [None, given]:
+            result = evaluate(model, env, 5)
+            assert result.noise_off.scores.tolist() == result.noise_on.scores.tolist() == expected
 
 
 def test_workers_that_clip_under_no_monitor_are_refused():
-    with pytest.raises(ValueError, match=r"workers hold ClipRewardEnv.*env="):
-        evaluate(Always(0), SubprocVecEnv([lambda: Monitor(ClipRewardEnv(paying()))], "fork"))
+    env = SubprocVecEnv([lambda: Monitor(ClipRewardEnv(paying()))], "fork")
+    with closing(env), pytest.raises(ValueError, match=r"workers hold ClipRewardEnv.*env="):
+        evaluate(Always(0), env)
 
 
 def test_sb3s_atari_recipe_scores_as_its_monitor_does():
@@ -139,7 +142,8 @@ def test_ale_pys_vector_env_is_scored_unclipped():
 )
 def test_only_an_env_with_no_time_limit_is_cut_off_by_default(make, length, monkeypatch):
     monkeypatch.setattr(time_limits, "DEFAULT_MAX_STEPS", 50)
-    assert evaluate(Always(0), make(), 1).noise_off.lengths.tolist() == [length]
+    with closing(make()) as env:
+        assert evaluate(Always(0), env, 1).noise_off.lengths.tolist() == [length]
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,9 @@ def test_evaluating_and_loading_do_not_disturb_a_run(tmp_path):
 
 def test_an_env_that_cannot_be_saved_restarts_with_a_warning(tmp_path):
     class Forgetful(gym.envs.classic_control.CartPoleEnv, gym.utils.EzPickle):
-        pass
+        def __init__(self):
+            super().__init__()
+            self.handle = (each for each in ())  # No pickle can hold it.
 
     tiny_model(Forgetful()).learn(40).save_checkpoint(tmp_path / "checkpoint")
     with pytest.warns(UserWarning, match="not exact"):

@@ -27,6 +27,6 @@ def test_attributes_and_copied_wrappers():
     tasks = {name: Task.from_saved(task_from_saved(each).saved()) for name, each in saved.items()}
     assert tasks["attribute"].make_single().unwrapped.gravity == 200
     wrapped = tasks["wrappers"].make_single()
-    assert (wrapped.observation_space.shape, wrapped.spec.max_episode_steps) == ((5,), 4)
+    assert (wrapped.observation_space.shape, wrapped.spec.max_episode_steps) == ((2, 4), 4)
     normalised = tasks["vector wrappers"].make_vector(8)
     assert normalised.num_envs == 3 and normalised.obs_rms.count > 12
