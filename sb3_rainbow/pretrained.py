@@ -11,12 +11,14 @@ import torch as th
 
 import sb3_rainbow
 from sb3_rainbow.common import checks, files, generators
-from sb3_rainbow.envs import Task
+from sb3_rainbow.envs import Task, normalising
 from sb3_rainbow.envs.making import as_vec_env
 from sb3_rainbow.heads import HEADS
+from sb3_rainbow.hyperparameters import Hyperparameters
 from sb3_rainbow.policies.exploration import EXPLORATIONS
 from sb3_rainbow.policies.risk import RISKS
 from sb3_rainbow.rainbow import RainbowDQN
+from sb3_rainbow.saving.old_tasks import task_from_fields
 from sb3_rainbow.saving.old_weights import current_arguments
 
 _SHIPPED = Path(__file__).parent / "agents"
@@ -32,7 +34,8 @@ def _plain_part(name: str, part: Any) -> Any:
     for key, kind in _PARTS[name].items():
         if part is kind or part == key:
             return key
-        if type(part) is kind and (arguments := checks.parameters_of(kind)) <= vars(part).keys():
+        arguments = checks.parameters_of(kind)
+        if type(part) is kind and arguments <= vars(part).keys():
             return {"name": key, "arguments": {each: vars(part)[each] for each in sorted(arguments)}}
     raise ValueError(f"The model's {name} {_ONLY_SAVE}")
 
@@ -45,7 +48,7 @@ def _plain_task(task: Task) -> dict[str, Any]:
     try:
         if task.wrappers or task.vector_wrappers:
             raise TypeError("Gymnasium wrappers are code")
-        inner = {name: getattr(task, name) for name in ("kwargs", "attributes", "is_vector_only", "problem")}
+        inner = {name: getattr(task, name) for name in ("kwargs", "is_vector_only", "problem")}
         return outer | json.loads(json.dumps(inner))
     except TypeError as error:
         return outer | {"problem": f"an exported agent holds plain values alone ({error})"}
@@ -61,7 +64,7 @@ def export_agent(model: RainbowDQN, stem: str | os.PathLike[str], notes: dict[st
     hyperparameters |= {name: _plain_part(name, given[name]) for name in _PARTS if given[name] is not None}
     settings = {
         "format_version": files.FORMAT_VERSION,
-        "env": _plain_task(model.task),
+        "env": _plain_task(model.task.by_id()),
         "policy": policies[0],
         "policy_kwargs": given["policy_kwargs"] | model.architecture,
         "hyperparameters": hyperparameters,
@@ -78,34 +81,46 @@ def export_agent(model: RainbowDQN, stem: str | os.PathLike[str], notes: dict[st
     files.write_text(Path(f"{stem}.json"), text)
 
 
-def import_agent(stem: str | os.PathLike[str], env: Any = None, device: str = "auto", **changes: Any) -> RainbowDQN:
-    """Load what :func:`export_agent` wrote. To train it further, pass an ``env``.
-
-    :param changes: hyperparameters. The default learning rate is far below a new model's.
-    """
+def _read_agent(stem: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, th.Tensor]]:
+    """Its settings, and its weights for both the online and the target network."""
     with files.naming_damage(f"{stem}.json", "an exported agent"):
         settings = json.loads(Path(f"{stem}.json").read_bytes())
         version = settings["format_version"]
     files.check_format_version(version, f"{stem}.json")
     with files.naming_damage(f"{stem}.npz", "an agent's weights"), np.load(f"{stem}.npz", allow_pickle=False) as arrays:
         weights = {name: th.from_numpy(arrays[name]) for name in arrays}
-    weights |= {name.replace("q_net.", "q_net_target.", 1): value for name, value in weights.items()}
+    return settings, weights | {name.replace("q_net.", "q_net_target.", 1): each for name, each in weights.items()}
 
-    hyperparameters = settings["hyperparameters"] | {"learning_rate": _GENTLE_RATE, "seed": changes.pop("seed", None)}
+
+def _arguments_from(settings: dict[str, Any], policy: type) -> dict[str, Any]:
+    """RainbowDQN's, from an exported agent's settings."""
+    saved = settings["hyperparameters"]
     # None would take the parts that the policy has since made its defaults.
-    hyperparameters = (
-        {"risk": "neutral"} | ({"exploration": "greedy"} if hyperparameters["noisy"] else {}) | hyperparameters
-    )
+    arguments = {"risk": "neutral", "exploration": "greedy" if saved["noisy"] else "epsilon_greedy"} | saved
     for name, kinds in _PARTS.items():
-        if isinstance(part := hyperparameters.get(name), dict):
-            hyperparameters[name] = kinds[part["name"]](**part["arguments"])
-    policy, task = getattr(sb3_rainbow, settings["policy"]), Task(**settings["env"])
+        part = arguments.get(name)
+        if isinstance(part, dict):
+            arguments[name] = kinds[part["name"]](**part["arguments"])
+    arguments["policy_kwargs"] = current_arguments(policy, settings["policy_kwargs"], settings["format_version"])
+    # A file may state what has no effect, which a new model would refuse.
+    for dotted_name in Hyperparameters(**arguments).ineffective():
+        table, _, name = dotted_name.rpartition(".")
+        (arguments.get(table, {}) if table else arguments).pop(name, None)
+    return arguments
+
+
+def import_agent(stem: str | os.PathLike[str], env: Any = None, device: str = "auto", **changes: Any) -> RainbowDQN:
+    """Load what :func:`export_agent` wrote. To train it further, pass an ``env``.
+
+    :param changes: hyperparameters. The default learning rate is far below a new model's.
+    """
+    settings, weights = _read_agent(stem)
+    policy = getattr(sb3_rainbow, settings["policy"])
+    task = task_from_fields(settings["env"])
     with generators.restored():
         games = task.make(1) if env is None else task.complete(as_vec_env(env, monitor=True), None)
-        arguments = current_arguments(policy, settings["policy_kwargs"], version)
-        if not hyperparameters["noisy"]:  # Files up to format 3 state this even where it has no effect.
-            arguments = {name: each for name, each in arguments.items() if name != "noisy_sigma"}
-        model = RainbowDQN(policy, games, policy_kwargs=arguments, device=device, **hyperparameters)
+        normalising.start_from(games, task.statistics)
+        model = RainbowDQN(policy, games, _GENTLE_RATE, device=device, **_arguments_from(settings, policy))
     try:
         model.set_parameters({"policy": weights, "policy.optimizer": model.policy.optimizer.state_dict()})
     except RuntimeError as error:
@@ -130,6 +145,7 @@ def load_pretrained(
     if agent not in shipped:
         raise ValueError(f"There is no pretrained agent {agent!r}: choose from {', '.join(shipped)}.")
     game = gym.spec(json.loads((_SHIPPED / f"{agent}.json").read_bytes())["env"]["id"]).entry_point
-    if env_id not in (ids := [name for name, spec in gym.registry.items() if spec.entry_point == game]):
+    ids = [name for name, spec in gym.registry.items() if spec.entry_point == game]
+    if env_id not in ids:
         raise ValueError(f"There is no pretrained agent for {env_id!r}: choose from {', '.join(ids)}.")
     return import_agent(_SHIPPED / agent, Task(env_id).make(1) if env is None else env, device, **changes)

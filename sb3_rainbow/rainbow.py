@@ -16,6 +16,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TrainFreq, TrainFrequencyUnit
@@ -31,8 +32,10 @@ from sb3_rainbow.common.optimizers import require_finite_weights
 from sb3_rainbow.common.threads import two_sides
 from sb3_rainbow.envs import Task, normalising, task_of
 from sb3_rainbow.envs.making import as_vec_env, for_training
-from sb3_rainbow.envs.masks import MaskReader, checked_masks
+from sb3_rainbow.envs.masks import MaskReader, masks_for_predict
+from sb3_rainbow.envs.requirements import require_readable_observations
 from sb3_rainbow.envs.stacks import stacking_of
+from sb3_rainbow.envs.stepping import for_collecting, idle_games
 from sb3_rainbow.execution import Executor, repeatable_convolutions
 from sb3_rainbow.heads import Head
 from sb3_rainbow.hyperparameters import (
@@ -201,6 +204,8 @@ class RainbowDQN(OffPolicyAlgorithm):
     ) -> None:
         arguments = locals()
         settings = Hyperparameters(**{name: arguments[name] for name in NAMES})
+        if isinstance(env, str):
+            env = as_vec_env(env, monitor=True)  # Unlike SB3's, this one remembers its id.
         super().__init__(
             policy,
             env,  # type: ignore[arg-type]
@@ -248,20 +253,17 @@ class RainbowDQN(OffPolicyAlgorithm):
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
         if self._mask_reader is not None and self.actor.masks is None:
-            self.actor.masks = self._mask_reader.current()
+            self.actor.masks = self._mask_reader.current(self._last_obs)
         self._logs_by_steps = log_interval == "auto"
         episodes_per_log = None if log_interval == "auto" else log_interval
+        env = for_collecting(self.env, self.hyperparameters.use_masking)
         self.is_learning = True
         try:
-            with (
-                self.sharing_cores(),
-                repeatable_convolutions(),
-                normalising.keeping_raw_finals(self._vec_normalize_env),
-            ):
+            with self.sharing_cores(), repeatable_convolutions():
                 callback.on_training_start(locals(), globals())
                 goes_on = True
                 while goes_on and self.num_timesteps < total_timesteps:
-                    goes_on = self._collect_and_train(total_timesteps, callback, episodes_per_log)
+                    goes_on = self._collect_and_train(env, total_timesteps, callback, episodes_per_log)
                 if replay.stored(self.replay_buffer) >= _FEWEST_TO_TRAIN_ON:
                     self._make_owed_updates()
         finally:
@@ -275,6 +277,9 @@ class RainbowDQN(OffPolicyAlgorithm):
             self.dump_logs()
         return self
 
+    # Not the parent's, which would mark an episode's end in a way that only SB3's buffers have.
+    _setup_learn = BaseAlgorithm._setup_learn
+
     def _start_run(self, timesteps: int, is_new: bool) -> None:
         if self.env is None:
             raise ValueError("This model has no env to learn from: use load(path, env) or set_env(env).")
@@ -283,6 +288,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         normaliser = self._vec_normalize_env
         if normaliser is not None and normaliser.observation_space != self.observation_space:
             raise ValueError("A wrapper outside VecNormalize changes the observations: apply VecNormalize last.")
+        require_readable_observations(self.policy, self.env)
         if not self._is_seeded:
             self.set_random_seed(settings.seed)
         replay.set_returns(buffer, settings.gamma, settings.n_steps)
@@ -309,7 +315,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         seen = max(self.plan.timesteps, replay.stored(self.replay_buffer))
         return replay.warm_up(self.replay_buffer, self.hyperparameters.learning_starts) - seen
 
-    def _collect_and_train(self, total_timesteps: int, callback: Any, log_interval: int | None) -> bool:
+    def _collect_and_train(self, env: VecEnv, total_timesteps: int, callback: Any, log_interval: int | None) -> bool:
         """Returns whether to go on. Rounds follow the model's own count of steps, so a budget can end anywhere."""
         frequency, unit = self.hyperparameters.train_freq
         already_collected = 0
@@ -319,7 +325,7 @@ class RainbowDQN(OffPolicyAlgorithm):
             steps_in_budget = math.ceil((total_timesteps - self.num_timesteps) / self.n_envs)
             count = min(frequency - already_collected, steps_in_budget)
         rollout = self.collect_rollouts(
-            self.env, callback, TrainFreq(count, unit), self.replay_buffer, log_interval=log_interval
+            env, callback, TrainFreq(count, unit), self.replay_buffer, log_interval=log_interval
         )
 
         settings = self.hyperparameters  # A callback may have changed them.
@@ -431,11 +437,12 @@ class RainbowDQN(OffPolicyAlgorithm):
             rewards = self._vec_normalize_env.get_original_reward()
         self._add_to_buffer(new_obs, replay.Step(actions, rewards, dones, infos))
         if self._mask_reader is not None:
-            self.actor.masks = self._mask_reader.current(dones, infos)
-            replay.mask_newest(buffer, *self._mask_reader.reached(self.actor.masks, dones, infos))
+            previous: Any = self.actor.masks
+            self.actor.masks = self._mask_reader.current(new_obs, dones, infos)
+            replay.mask_newest(buffer, self._mask_reader.reached(previous, self.actor.masks, dones, infos))
         real_rewards = rewards
-        if getattr(self.env.unwrapped, "has_idle_steps", False):  # Some envs spend a step on each reset.
-            idle = self.env.unwrapped.idle
+        idle = idle_games(self.env)
+        if idle is not None:  # These envs spent the step on a reset.
             replay.discard_newest(buffer, idle.nonzero()[0])
             real_rewards = rewards[~idle]
         if not self.search.is_over:
@@ -507,8 +514,10 @@ class RainbowDQN(OffPolicyAlgorithm):
         batch, is_batch = self.policy.obs_to_tensor(observation)
         explores = np.logical_not(deterministic)
         values = playing.action_values(self.policy, batch, explores)
-        if action_masks is not None:
-            values = np.where(checked_masks(action_masks, *values.shape), values, -np.inf)
+        use_masking = self.hyperparameters.use_masking
+        masks = masks_for_predict(observation, action_masks, values.shape, use_masking, episode_start)
+        if masks is not None:
+            values = np.where(masks, values, -np.inf)
         exploration = self.hyperparameters.chosen_exploration()
         actions = playing.choose(values, explores, exploration, self.exploration_rate) + self.action_space.start
         return (actions if is_batch else actions.reshape(())), state

@@ -18,8 +18,8 @@ class TextbookRainbow:
         self.copy_to_target()
         self.n_actions, self.support = n_actions, support.double()
         self.learning_rate, self.max_grad_norm = learning_rate, max_grad_norm
-        self.first_moments = {name: 0.0 for name in weights}
-        self.second_moments = {name: 0.0 for name in weights}
+        self.first_moments = dict.fromkeys(weights, 0.0)
+        self.second_moments = dict.fromkeys(weights, 0.0)
         self.steps = 0
 
     def copy_to_target(self):

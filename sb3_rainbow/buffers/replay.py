@@ -120,12 +120,10 @@ def set_returns(buffer: Any, gamma: float, n_steps: int) -> None:
         raise ValueError(f"{type(buffer).__name__} has no n_steps, so it gives one-step returns: set n_steps=1.")
 
 
-def mask_newest(buffer: Any, masks: np.ndarray, unknown: np.ndarray) -> None:
-    """:param unknown: the envs whose masks are not known, so that their step cannot be bootstrapped from"""
+def mask_newest(buffer: Any, masks: np.ndarray) -> None:
     if not hasattr(buffer, "mask_newest"):
         raise ValueError(f"{type(buffer).__name__} cannot hold action masks: subclass CompactReplayBuffer.")
     buffer.mask_newest(masks)
-    discard_newest(buffer, unknown)
 
 
 def discard_newest(buffer: Any, envs: np.ndarray) -> None:
@@ -152,7 +150,8 @@ def end_episodes(buffer: Any) -> None:
     elif hasattr(buffer, "timeouts") and buffer.size():  # SB3's buffers.
         running = buffer.dones[buffer.pos - 1] == 0
         buffer.dones[buffer.pos - 1, running] = 1
-        buffer.timeouts[buffer.pos - 1, running] = 1
+        # Where it stores each observation once, the reset overwrites the one to bootstrap from.
+        buffer.timeouts[buffer.pos - 1, running] = not buffer.optimize_memory_usage
 
 
 class Step(NamedTuple):

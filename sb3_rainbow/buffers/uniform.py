@@ -349,7 +349,7 @@ class CompactReplayBuffer(ReplayBuffer):
     def _next_masks(self, windows: Windows) -> np.ndarray:
         assert self._forbidden is not None
         bits = self._forbidden.reshape(self.capacity, -1)[windows.last_indices]
-        return np.unpackbits(bits, axis=1)[:, : self.action_space.n] == 0  # type: ignore[attr-defined]
+        return np.unpackbits(bits, axis=1, count=spaces.flatdim(self.action_space)) == 0
 
     def _column(self, values: np.ndarray) -> th.Tensor:
         return th.as_tensor(values.astype(np.float32)[:, None], device=self.device)

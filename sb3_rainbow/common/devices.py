@@ -20,15 +20,19 @@ def as_tensor(array: np.ndarray | th.Tensor) -> th.Tensor:
     """A tensor over the array's own memory, where torch allows that."""
     if isinstance(array, th.Tensor):
         return array
-    if array.dtype == np.float64:  # The networks would round it anyway, and Apple's GPUs have no float64.
-        array = array.astype(np.float32)
     if not array.flags.carray:  # torch wants it writable, and with no negative strides.
         array = np.array(array, order="C")
     return th.from_numpy(array)
 
 
 def to_device(tree: Any, device: th.device) -> Any:
-    return map_arrays(lambda array: as_tensor(array).to(device), tree)
+    def moved(array: np.ndarray | th.Tensor) -> th.Tensor:
+        tensor = as_tensor(array)
+        if tensor.dtype is th.float64 and device.type == "mps":  # Apple's GPUs have no float64.
+            tensor = tensor.float()
+        return tensor.to(device)
+
+    return map_arrays(moved, tree)
 
 
 def to_numpy(tree: Any) -> Any:

@@ -1,7 +1,7 @@
 """When a recording of a function gives the same result as running it, and when that recording has gone stale.
 
-A CUDA graph and a compiled trace are both recordings. They repeat the same operations on the same tensors, with the same
-Python numbers, and run none of the function's own code.
+A CUDA graph and a compiled trace are both recordings. They repeat the same operations on the same tensors, with the
+same Python numbers, and run none of the function's own code.
 """
 
 import operator

@@ -46,7 +46,7 @@ class StoredArray:
         return self.shape[0]
 
     def read_into(self, out: np.ndarray) -> None:
-        place = memoryview(out.reshape(-1))
+        place = out.reshape(-1).data
         with files.naming_damage(self._file, "a model file"), self._entries.open(self._name) as entry:
             if self._read_header(entry) != out.shape:
                 raise ValueError(f"its {self._name} has the shape {self.shape}, and not {out.shape}")

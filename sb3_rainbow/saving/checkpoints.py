@@ -6,8 +6,8 @@ import numpy as np
 import torch as th
 
 from sb3_rainbow.common import devices, files, generators
-from sb3_rainbow.envs.capture import capture_env, restore_env
-from sb3_rainbow.saving import archives, models
+from sb3_rainbow.envs.capture import capture_env
+from sb3_rainbow.saving import archives, models, old_tasks
 
 # These parts of a buffer's contents get entries of their own, which are read straight into the new buffer.
 _LARGE_CONTENTS = ("observations", "frames", "spares")
@@ -59,7 +59,7 @@ def load(kind: Any, path: files.File, env: Any, device: Any) -> Any:
     model.plan.is_resumed = True
     if "rounds" in run:  # From format 4.
         model.rounds.set_state(run["rounds"])
-    if run["env"] is not None and restore_env(model.env, run["env"]):
+    if run["env"] is not None and old_tasks.restore_env(model.env, run["env"]):
         _restore_episodes(model, run)
     return model
 

@@ -29,7 +29,7 @@ def current_data(data: dict[str, Any], version: int) -> dict[str, Any]:
 
 def _as_before_format_4(data: dict[str, Any]) -> dict[str, Any]:
     """The settings that make a model train on as it began. CUDA graphs change no result, so it gains those."""
-    settings = {"averaged_updates": 1, "cuda_graph": True}
+    settings: dict[str, Any] = {"averaged_updates": 1, "cuda_graph": True}
     beta_followed_the_run = data["beta_anneal_steps"] is None and data["planned_timesteps"] is None
     if data["prioritized"] and beta_followed_the_run:
         settings["beta_anneal_steps"] = data["plan"].beta_ramp.end or None

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from sb3_rainbow.common import files, generators
-from sb3_rainbow.envs import Task
 from sb3_rainbow.hyperparameters import NAMES, Hyperparameters
-from sb3_rainbow.saving import archives, migration
+from sb3_rainbow.saving import archives, migration, old_tasks
 
 # A model makes these for itself. Its other attributes are saved, with any that a subclass or a callback has added.
 _REBUILT = {
@@ -55,7 +54,7 @@ def from_archive(kind: Any, archive: archives.Archive, device: Any, changes: dic
         data[name] = changes.pop(name)
     model = kind(data["policy_class"], None, device=device, _init_setup_model=False)
     model.adopt_hyperparameters(Hyperparameters(**{name: data.pop(name) for name in NAMES if name in data}))
-    model.task = Task.from_saved(data.pop("task")) if "task" in data else None
+    model.task = old_tasks.task_from_saved(data.pop("task")) if "task" in data else None
     model.defaulted = set(data.pop("defaulted"))
     search = data.pop("search")
     vars(model).update(data)

@@ -45,9 +45,17 @@ def current_arguments(policy_class: type, arguments: dict[str, Any], version: in
             as_it_was |= {"channels": "first", "scale": 1.0}
         return _with_defaults(arguments, "features_extractor_kwargs", as_it_was)
     if version < 4 and "SnakePolicy" in lineage:
-        for key in ("features_extractor_kwargs", "view_kwargs") if body == "SnakeExtractor" else ("view_kwargs",):
-            if "pooled" in (arguments.get(key) or {}):  # Stating it selected the view for one board size.
-                arguments = _with_defaults(arguments, key, {"any_size": False})
+        return with_stated_view_size(arguments)
+    return arguments
+
+
+def with_stated_view_size(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Up to format 3, stating ``pooled`` either way selected SnakePolicy's view for one board size."""
+    body = arguments.get("features_extractor_class")
+    has_own_body = body is not None and getattr(body, "__name__", None) != "SnakeExtractor"
+    for key in ["view_kwargs"] if has_own_body else ["view_kwargs", "features_extractor_kwargs"]:
+        if "pooled" in (arguments.get(key) or {}):
+            arguments = _with_defaults(arguments, key, {"any_size": False})
     return arguments
 
 

@@ -203,6 +203,16 @@ def test_a_run_from_a_file_takes_its_env_and_pace():
     assert np.array_equal(model.q_values(features), source.q_values(features))
 
 
+def test_a_file_whose_env_is_not_an_id_with_arguments_needs_it_stated(capsys):
+    env = gym.make("CartPole-v1")
+    RainbowDQN("MlpPolicy", env, learning_starts=16).save("plain")
+    env.unwrapped.gravity = 20.0
+    RainbowDQN("MlpPolicy", env, learning_starts=16).save("changed")
+    assert command("train --from plain --steps 32 --set eval_games=1") == 0
+    assert command("train --from changed --steps 32") == 2 and "state it with --env" in capsys.readouterr().err
+    assert command("train --from changed --steps 32 --set eval_games=1 --env CartPole-v1") == 0
+
+
 def test_a_run_from_a_normalised_model_keeps_its_statistics(capsys):
     normalised = {"env": "CartPole-v1", "wrappers": ["stable_baselines3.common.vec_env:VecNormalize"]}
     shutil.copy(finished(**normalised).model, "mine.zip")

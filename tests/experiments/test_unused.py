@@ -135,5 +135,6 @@ def test_a_folder_that_began_with_a_setting_without_effect_carries_on_with_it_or
 
 def test_max_steps_cuts_the_games_of_a_runs_evaluation():
     words = "train --env MountainCar-v0 --steps 64 --set learning_starts=32 --set eval_games=2 --max-steps 7 --out run"
-    assert main(words.split()) == 0
-    assert RunFolder(Path("run")).read_evaluation()["noise_off"]["scores"] == [-7, -7]
+    assert main([*words.split(), "--set", "validations=1"]) == 0
+    evaluation = RunFolder(Path("run")).read_evaluation()
+    assert evaluation["noise_off"]["scores"] == [-7, -7] and evaluation["validation"][0]["noise_off"]["mean"] == -7

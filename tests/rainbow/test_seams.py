@@ -102,16 +102,23 @@ def test_an_error_on_the_second_core_reaches_the_caller():
     assert th.get_num_threads() == 2
 
 
-def test_imports_run_one_way_and_only_two_places_know_snake():
+def part_of(module):
+    """Its subpackage. Each module of saving counts by itself, since policies save themselves too."""
+    names = module.split(".")
+    return ".".join(names[1:3] if names[1] == "saving" else names[1:2])
+
+
+def test_imports_run_one_way_and_only_modules_named_for_snake_know_it():
     uses = {}
     for path in PACKAGE.rglob("*.py"):
-        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        modules = {node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)}
-        uses.setdefault(part, set()).update(
-            {name.split(".")[1] for name in modules if name.startswith("sb3_rainbow.")} - {part}
-        )
+        part = part_of(".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts))
+        imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        modules = {node.module for node in imports}
+        imported = {f"{node.module}.{each.name}" for node in imports for each in node.names}
+        ours = {name for name in imported if name.startswith("sb3_rainbow.") and name.count(".") > 1}
+        uses.setdefault(part, set()).update(set(map(part_of, ours)) - {part})
         of_snake = {name for name in modules if name.startswith(("snake_gym", "sb3_rainbow.snake"))}
-        if part not in ("snake", "experiments", "__init__"):
+        if part not in ("snake", "experiments", "__init__") and not path.name.startswith("snake"):
             assert of_snake <= {"snake_gym", "snake_gym.checks", "snake_gym.compiling", "snake_gym.threads"}, path
     graphlib.TopologicalSorter(uses).prepare()
     assert not any("experiments" in used for used in uses.values())

@@ -140,8 +140,7 @@ def check(settings: RunSettings, device: str, defaults: tuple[Any, dict[str, Any
         if isinstance(model, OffPolicyAlgorithm):
             _require_an_update(model, settings)
         if getattr(model, "use_masking", False):
-            model.env.reset()
-            MaskReader(model.env).current()
+            MaskReader(model.env).current(model.env.reset())
     never_reached = unused.at_this_pace(model, settings)
     return Built(model, settings.without(never_reached), left_out | refused | never_reached)
 

@@ -11,7 +11,7 @@ from sb3_rainbow.common.parts import Part
 from sb3_rainbow.experiments.runs.building import build_model
 from sb3_rainbow.experiments.runs.settings import RunSettings, merged
 from sb3_rainbow.hyperparameters import EPSILON_NAMES, NAMES
-from sb3_rainbow.saving.old_weights import current_arguments
+from sb3_rainbow.saving.old_weights import current_arguments, with_stated_view_size
 from sb3_rainbow.schedules import DEFAULT_BETA_UPDATES
 
 _ABSENT = object()
@@ -81,6 +81,8 @@ def _without_what_was_ignored(settings: RunSettings, stored: dict[str, Any]) -> 
 def build_as_stored(settings: RunSettings, stored: dict[str, Any], device: str) -> Any:
     """The model that a folder's settings stood for when it was made."""
     settings, stored = _without_what_was_ignored(settings, stored)
+    if stored and stored.get("format_version", 1) < 4 and "policy_kwargs" in settings.hyperparameters:
+        settings = settings.updated({"policy_kwargs": with_stated_view_size(settings.hyperparameters["policy_kwargs"])})
     if settings.algorithm is None:
         dropped = stored.keys() - inspect.signature(settings.algorithm_class).parameters.keys()
         kept = {name: value for name, value in settings.hyperparameters.items() if name not in dropped}

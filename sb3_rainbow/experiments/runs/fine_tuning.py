@@ -162,13 +162,13 @@ def _moved_to(settings: RunSettings, env_id: str) -> RunSettings:
 def _settings_of_a_file(start: StartModel, changes: Mapping[str, Any]) -> RunSettings:
     """Those that a model shows by itself: its task and its pace."""
     model = start.model
-    task = start.model.task
+    task = start.model.task.by_id()
     values: dict[str, Any] = {"n_envs": model.n_envs, "train_freq": [model.train_freq[0], model.train_freq[1].value]}
     values |= {name: getattr(model, name) for name in _PACE if getattr(model, name) is not None}
     if task.sb3_wrappers:
         module = "stable_baselines3.common.vec_env"
         values["wrappers"] = [{f"{module}:{name}": arguments} for name, arguments in task.sb3_wrappers]
-    is_plain = task.id is not None and not (task.problem or task.wrappers or task.vector_wrappers)
+    is_plain = not (task.refusal or task.wrappers or task.vector_wrappers or task.is_vector_only)
     if is_plain:
         return RunSettings().updated(values | {"env": task.id, "env_kwargs": task.kwargs})
     if "env" not in changes:

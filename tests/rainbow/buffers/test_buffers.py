@@ -12,7 +12,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import NStepReplayBuffer
 
 from sb3_rainbow import CompactReplayBuffer, PrioritizedReplayBuffer
-from sb3_rainbow.buffers.codecs import codec_for
+from sb3_rainbow.buffers.codecs import Packed, codec_for, unpacked
 from sb3_rainbow.buffers.sum_tree import SumTree
 
 NUMBER, ACTIONS = spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(3)
@@ -131,7 +131,7 @@ def test_bit_packing_matches_numpy_on_both_paths(size, seed):
     packed = codec.encode(bits, 5)
     np.testing.assert_array_equal(packed, np.packbits(bits, axis=1, bitorder="little"))
     np.testing.assert_array_equal(codec.decode(packed), bits)
-    np.testing.assert_array_equal(codec.unpack_tensor(th.from_numpy(packed)), bits)
+    np.testing.assert_array_equal(unpacked(Packed(th.from_numpy(packed), (size,))), bits)
 
 
 def test_planes_take_250_bytes_once():

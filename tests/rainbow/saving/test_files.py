@@ -118,7 +118,9 @@ def test_evaluating_and_loading_do_not_disturb_a_run(tmp_path):
 
 def test_an_env_that_cannot_be_saved_restarts_with_a_warning(tmp_path):
     class Forgetful(gym.envs.classic_control.CartPoleEnv, gym.utils.EzPickle):
-        pass
+        def __init__(self):
+            super().__init__()
+            self.handle = (each for each in ())  # No pickle can hold it.
 
     tiny_model(Forgetful()).learn(40).save_checkpoint(tmp_path / "checkpoint")
     with pytest.warns(UserWarning, match="not exact"):
@@ -133,7 +135,10 @@ def test_checkpoint_in_mid_step_is_refused(tmp_path):
 
 @pytest.mark.parametrize("method", ["save", "save_checkpoint", "save_replay_buffer"])
 def test_failed_write_leaves_the_old_file_whole(method, tmp_path, monkeypatch):
-    model, path = tiny_model(planned_timesteps=80).learn(40), tmp_path / "file.bin"
+    model, path = (
+        tiny_model(planned_timesteps=80).learn(40),
+        tmp_path / ("file.pkl" if "buffer" in method else "file.zip"),
+    )
     getattr(model, method)(path)
     before = path.read_bytes()
 

@@ -97,7 +97,7 @@ def test_one_model_plays_and_trains_on_any_size():
     assert loaded.learn(80).observation_space.shape == (7, 12, 8)
 
 
-@pytest.mark.parametrize(("view", "change"), [({"pooled": True}, {"width": 8}), ({}, {"observation": "planes"})])
+@pytest.mark.parametrize(("view", "change"), [({"any_size": False}, {"width": 8}), ({}, {"observation": "planes"})])
 def test_boards_that_a_view_cannot_read(view, change):
     model = tiny_model(snakes(), "SnakePolicy", policy_kwargs={"features_extractor_kwargs": view})
     with pytest.raises(ValueError, match="this view reads"):
