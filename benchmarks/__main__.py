@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.processes import ROOT
 
-NAMES = ("env", "replay", "learner", "one_env", "breakdown", "features", "solvers", "agents", "tasks", "gpu")
+NAMES = ("env", "replay", "learner", "one_env", "breakdown", "host", "features", "solvers", "agents", "tasks", "gpu")
 
 
 def main() -> None:

@@ -14,7 +14,6 @@ from torch import nn
 from benchmarks.learning import loop_timer
 from benchmarks.timing import Timer, in_turns, timer
 from sb3_rainbow import RainbowDQN
-from sb3_rainbow.networks.products import linear
 
 _GAMES, _WARM_UP_STEPS = 2048, 2_100_000  # Past the buffer's first lap, which also pays for fresh memory.
 
@@ -53,7 +52,6 @@ def bare_products(model: RainbowDQN) -> Timer:
     for layer in layers:
         inputs, outputs, batch = layer.in_features, layer.out_features, model.batch_size
         products += [(model.n_envs, inputs, outputs)] * (1 + hasattr(layer, "weight_sigma"))
-        outputs = network.n_actions * network.outputs_per_action if layer is layers[-1] else outputs
         backward = [(outputs, batch, inputs)] + [(batch, outputs, inputs)] * (layer is not layers[0])
         products += ([(batch, inputs, outputs)] * 3 + backward) * model.gradient_steps
     operands = {each: (th.rand(each[:2]), th.rand(each[2], each[1]), th.rand(each[2])) for each in products}
@@ -61,7 +59,7 @@ def bare_products(model: RainbowDQN) -> Timer:
     @th.no_grad()
     def call() -> None:
         for each in products:
-            linear(*operands[each])
+            nn.functional.linear(*operands[each])
 
     return timer(call, model.n_envs)
 
@@ -101,12 +99,13 @@ def measure() -> dict[str, object]:
 
     stopwatch = _Stopwatch()
     for owner, method, label in (
-        (model, "_update", "gradient steps"),
-        (model, "_lesson", "targets"),
+        (model.learner, "update", "gradient steps"),
+        (model.learner, "compute_targets", "targets"),
         (model, "_sample_action", "acting"),
+        (model.actor, "start_ranking", "acting"),
         (model.policy, "prepare", "cutting the view"),
         (model, "_store_transition", "replay"),
-        (model.replay_buffer, "sample", "replay"),
+        (model.replay_buffer, "sample_batches", "replay"),
         (model.replay_buffer, "update_priorities", "replay"),
         (env, "step", "the env"),
     ):

@@ -34,7 +34,7 @@ def _boards(side: int) -> Any:
     return GymnasiumVecEnv(gym.make_vec("Snake-20x20-v0", 16, height=side, width=side))
 
 
-_SET_UPS: dict[str, tuple[str, int, Callable[[], Any]]] = {
+SET_UPS: dict[str, tuple[str, int, Callable[[], Any]]] = {
     "CnnPolicy, 10x10": ("CnnPolicy", 64, lambda: _boards(10)),
     "CnnPolicy, 20x20": ("CnnPolicy", 64, lambda: _boards(20)),
     "CnnPolicy, Atari": ("CnnPolicy", 32, lambda: gym.make_vec("ale_py:ALE/Pong-v5", 16, autoreset_mode="SameStep")),
@@ -44,19 +44,32 @@ _SET_UPS: dict[str, tuple[str, int, Callable[[], Any]]] = {
 }
 
 
+_SHARED = {
+    "train_freq": 1,
+    "gradient_steps": 4,
+    "learning_starts": 160,
+    "buffer_size": 10_000,
+    "seed": 0,
+    "device": "cpu",
+}
+
+
+def rainbow(name: str) -> RainbowDQN:
+    policy, batch_size, make = SET_UPS[name]
+    return RainbowDQN(policy, make(), batch_size=batch_size, planned_timesteps=10**8, **_SHARED)
+
+
 def training() -> dict[str, object]:
     """Transitions a second at four updates a vector step, beside SB3's DQN with the same body and widths."""
     results = {}
-    for name, (policy, batch_size, make) in _SET_UPS.items():
-        shared = {"batch_size": batch_size, "train_freq": 1, "gradient_steps": 4, "learning_starts": 160, "seed": 0}
-        shared |= {"buffer_size": 10_000, "device": "cpu"}
-        ours, env = RainbowDQN(policy, make(), planned_timesteps=10**8, **shared), make()
+    for name, (policy, batch_size, make) in SET_UPS.items():
+        ours, env = rainbow(name), make()
         network = {"net_arch": ours.policy.net_arch}
         if policy == "CnnPolicy":
             network |= {"features_extractor_class": ours.policy.features_extractor_class}
             network |= {"features_extractor_kwargs": {"shallow": ours.policy.features_extractor_kwargs["shallow"]}}
         env = GymnasiumVecEnv(env) if isinstance(env, gym.vector.VectorEnv) else env
-        theirs = DQN(policy, env, policy_kwargs=network, exploration_initial_eps=0.05, **shared)
+        theirs = DQN(policy, env, policy_kwargs=network, exploration_initial_eps=0.05, batch_size=batch_size, **_SHARED)
         results[name] = in_turns({"RainbowDQN": loop_timer(ours, 2), "SB3 DQN": loop_timer(theirs, 2)}, 0.1, 5)
     return results
 

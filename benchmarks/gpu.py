@@ -16,7 +16,7 @@ def _steps_per_second(policy: str, device: str, games: int, precision: str = "ie
     th.backends.cuda.matmul.fp32_precision = precision
     env = gym.make_vec("Snake-20x20-v0", games)
     model = RainbowDQN(policy, env, device=device, planned_timesteps=10**10, **_PACING, **options)
-    return in_turns({"loop": loop_timer(model, steps=4)}, rounds=5)["loop"]  # Acting waits for the card at each step.
+    return in_turns({"loop": loop_timer(model, steps=100)}, rounds=5)["loop"]  # Acting waits for the card at each step.
 
 
 def planes_into_a_cnn(device: str, games: int, steps: int) -> dict[str, object]:
@@ -35,7 +35,8 @@ def measure(games: int = 2048, steps: int = 20_000_000) -> dict[str, object]:
         results |= {
             f"{policy}, the host's CPU": _steps_per_second(policy, "cpu", games),
             f"{policy}": _steps_per_second(policy, "cuda", games),
-            f"{policy}, cuda_graph=True": _steps_per_second(policy, "cuda", games, cuda_graph=True),
-            f"{policy}, cuda_graph=True, TF32": _steps_per_second(policy, "cuda", games, "tf32", cuda_graph=True),
+            f"{policy}, cuda_graph=False": _steps_per_second(policy, "cuda", games, cuda_graph=False),
+            f"{policy}, compile=True": _steps_per_second(policy, "cuda", games, compile=True),
+            f"{policy}, TF32": _steps_per_second(policy, "cuda", games, "tf32"),
         }
     return results

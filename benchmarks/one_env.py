@@ -9,8 +9,8 @@ from benchmarks.processes import peer
 from benchmarks.timing import in_turns
 from sb3_rainbow import RainbowDQN
 
-_PARTS_OFF = dict.fromkeys(("double", "dueling", "noisy", "distributional", "prioritized"), False) | {"n_steps": 1}
-_OURS = {"planned_timesteps": 10**7, "device": "cpu"}
+PARTS_OFF = dict.fromkeys(("double", "dueling", "noisy", "distributional", "prioritized"), False) | {"n_steps": 1}
+OURS = {"planned_timesteps": 10**7, "device": "cpu"}
 
 
 def measure() -> dict[str, object]:
@@ -20,8 +20,8 @@ def measure() -> dict[str, object]:
     for env_id in ("CartPole-v1", "Acrobot-v1"):
         with peer("sbx", "sbx_loop", env_id) as sbx:
             timers = {
-                "RainbowDQN": on_one_env(RainbowDQN, env_id, **_OURS),
-                "RainbowDQN, parts off": on_one_env(RainbowDQN, env_id, **_OURS, **_PARTS_OFF),
+                "RainbowDQN": on_one_env(RainbowDQN, env_id, **OURS),
+                "RainbowDQN, parts off": on_one_env(RainbowDQN, env_id, **OURS, **PARTS_OFF),
                 # Past its first tenth, a run explores at the final rate, and so asks the network.
                 "SB3 DQN": on_one_env(DQN, env_id, exploration_initial_eps=0.05, device="cpu"),
                 "SBX DQN": sbx,

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from benchmarks.timing import Timer, timer
+from benchmarks.timing import Timer, serve, timer
 
 GAMES = 2048
 
@@ -125,6 +125,4 @@ def sbx_loop(env_id: str) -> Timer:
 
 
 if __name__ == "__main__":
-    stretch = globals()[sys.argv[1]](*sys.argv[2:])
-    for line in sys.stdin:
-        print("rate", stretch(float(line)), flush=True)
+    serve(globals()[sys.argv[1]](*sys.argv[2:]))

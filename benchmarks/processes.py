@@ -4,6 +4,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from benchmarks.timing import Timer
 
@@ -17,8 +18,15 @@ def peer(environment: str, function: str, *arguments: str) -> Iterator[Timer | N
     if not python.exists():
         yield None
         return
-    command = [str(python), "-m", "benchmarks.peers", function, *arguments]
-    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    with timer_process([str(python), "-m", "benchmarks.peers", function, *arguments]) as stretch:
+        yield stretch
+
+
+@contextmanager
+def timer_process(command: list[str], **options: Any) -> Iterator[Timer]:
+    """The timer of a program that calls :func:`benchmarks.timing.serve`. The options are ``Popen``'s."""
+    pipes = {"cwd": ROOT, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes | options) as process:
 
         def stretch(seconds: float) -> float:
             print(seconds, file=process.stdin, flush=True)
@@ -27,5 +35,5 @@ def peer(environment: str, function: str, *arguments: str) -> Iterator[Timer | N
                     return float(line.split()[1])
             raise RuntimeError(f"{' '.join(command)} failed: its error is above.")
 
-        stretch(0)  # Returns once the peer is set up, so that its start-up competes with no timing.
+        stretch(0)  # Returns once the program is set up, so that its start-up competes with no timing.
         yield stretch

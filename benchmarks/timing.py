@@ -1,6 +1,7 @@
 """The one timer that this project and its peers share. It needs only the standard library."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 
@@ -18,6 +19,12 @@ def timer(call: Callable[[], object], units_per_call: int = 1) -> Timer:
         return units_per_call * calls / elapsed
 
     return stretch
+
+
+def serve(stretch: Timer) -> None:
+    """Time a stretch for each line of input, which gives its seconds."""
+    for line in sys.stdin:
+        print("rate", stretch(float(line)), flush=True)
 
 
 def in_turns(timers: Mapping[str, Timer | None], seconds: float = 0.25, rounds: int = 11) -> dict[str, float | str]:

@@ -8,7 +8,7 @@ import math
 import pkgutil
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, ParamSpec, Self
 
@@ -17,16 +17,24 @@ import torch as th
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TrainFreq, TrainFrequencyUnit
-from stable_baselines3.common.utils import FloatSchedule
+from stable_baselines3.common.type_aliases import (
+    GymEnv,
+    MaybeCallback,
+    RolloutReturn,
+    Schedule,
+    TrainFreq,
+    TrainFrequencyUnit,
+)
+from stable_baselines3.common.utils import FloatSchedule, should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_rainbow.actor import Actor
 from sb3_rainbow.buffers import replay
 from sb3_rainbow.buffers.codecs import ArrayCodec, is_binary
-from sb3_rainbow.common import checks, generators
+from sb3_rainbow.common import checks, devices, generators
 from sb3_rainbow.common.files import File
 from sb3_rainbow.common.optimizers import require_finite_weights
 from sb3_rainbow.common.threads import two_sides
@@ -288,6 +296,8 @@ class RainbowDQN(OffPolicyAlgorithm):
         normaliser = self._vec_normalize_env
         if normaliser is not None and normaliser.observation_space != self.observation_space:
             raise ValueError("A wrapper outside VecNormalize changes the observations: apply VecNormalize last.")
+        if settings.train_freq.unit is TrainFrequencyUnit.EPISODE and self.n_envs > 1:
+            raise ValueError(f"train_freq in episodes needs one env, and there are {self.n_envs}: count it in steps.")
         require_readable_observations(self.policy, self.env)
         if not self._is_seeded:
             self.set_random_seed(settings.seed)
@@ -400,9 +410,35 @@ class RainbowDQN(OffPolicyAlgorithm):
 
     def sharing_cores(self) -> AbstractContextManager[None]:
         """Inside this, the model puts a second core to work in its own way, and not through torch's threads."""
+        if not devices.is_host(self.device):  # The cores are left to the env's and the buffer's kernels.
+            return nullcontext()
         return two_sides(self.policy.has_large_operations(self.hyperparameters.batch_size))
 
-    # SB3's collect_rollouts calls these. Its own versions take milliseconds a step at 2048 envs.
+    # One vector step
+
+    def collect_rollouts(  # type: ignore[override]
+        self, env: VecEnv, callback: BaseCallback, train_freq: TrainFreq, *_: Any, log_interval: int | None = None
+    ) -> RolloutReturn:
+        """Step the envs and store what happens. SB3's own loop visits every env in Python at every step."""
+        num_collected_steps = 0
+        num_collected_episodes = 0
+        callback.on_rollout_start()
+        while should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
+            # Callbacks read these variables by SB3's names.
+            replay_buffer = self.replay_buffer
+            actions, buffer_actions = self._sample_action()
+            new_obs, rewards, dones, infos = env.step(actions)
+            self.num_timesteps += self.n_envs
+            num_collected_steps += 1
+            callback.update_locals(locals())
+            if not callback.on_step():
+                return RolloutReturn(num_collected_steps * self.n_envs, num_collected_episodes, False)
+
+            self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
+            num_collected_episodes += self._count_episodes(dones, infos, log_interval)
+            self._on_step()
+        callback.on_rollout_end()
+        return RolloutReturn(num_collected_steps * self.n_envs, num_collected_episodes, True)
 
     def _sample_action(self, *_: Any, **__: Any) -> tuple[np.ndarray, np.ndarray]:
         self._is_mid_step = True
@@ -424,10 +460,15 @@ class RainbowDQN(OffPolicyAlgorithm):
         is_searching = self.hyperparameters.searches_for_a_first_reward and not self.search.is_over
         return not (is_searching or self._is_warming_up())
 
-    def _update_info_buffer(self, infos: Sequence[dict[str, Any]], dones: Any = None) -> None:
+    def _count_episodes(self, dones: np.ndarray, infos: Sequence[dict[str, Any]], log_interval: int | None) -> int:
+        """Note the episodes that the step ended, and return their number."""
         ended = [infos[env] for env in dones.nonzero()[0].tolist()]
         if ended:
-            super()._update_info_buffer(ended, np.ones(len(ended), bool))
+            self._update_info_buffer(ended, np.ones(len(ended), bool))
+            self._episode_num += len(ended)
+            if log_interval is not None and self._episode_num % log_interval < len(ended):
+                self.dump_logs()
+        return len(ended)
 
     def _store_transition(
         self, _: Any, actions: np.ndarray, new_obs: Any, rewards: np.ndarray, dones: np.ndarray, infos: Sequence[Any]
@@ -449,6 +490,7 @@ class RainbowDQN(OffPolicyAlgorithm):
             self.search.note(real_rewards, dones, infos)
         self.diagnostics.note_step(rewards, dones)
         self.plan.advance(self.n_envs)
+        self._current_progress_remaining = self.plan.progress_remaining
         self._is_mid_step = False
 
     def _add_to_buffer(self, new_obs: Any, step: replay.Step) -> None:
@@ -466,9 +508,6 @@ class RainbowDQN(OffPolicyAlgorithm):
             replay.add_step(buffer, raw_obs, raw_new_obs, finals, step)
             self.actor.observe(new_obs)
         self._last_original_obs = raw_new_obs
-
-    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
-        self._current_progress_remaining = self.plan.progress_remaining
 
     def _on_step(self) -> None:
         settings = self.hyperparameters
@@ -656,10 +695,15 @@ class RainbowDQN(OffPolicyAlgorithm):
         global_seed, env_seed = np.random.SeedSequence([seed, self.plan.timesteps]).generate_state(2).tolist()
         generators.seed_all(global_seed)
         self.action_space.seed(global_seed)
+        if hasattr(self.replay_buffer, "reseed"):
+            self.replay_buffer.reseed(self._buffer_seed(seed))
         if self.env is not None:
             # Fits 31 bits, as some envs require, and stays clear of the small seeds that evaluations use.
             self.env.seed(2**30 + env_seed % 2**29)
         self._is_seeded = True
+
+    def _buffer_seed(self, seed: int) -> int:
+        return int(np.random.SeedSequence([seed, self.plan.timesteps, 1]).generate_state(1)[0])
 
     # The env
 
@@ -772,7 +816,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         if settings.prioritized:
             offered["alpha"] = settings.alpha
         if settings.seed is not None:
-            offered["seed"] = int(np.random.SeedSequence([settings.seed, 0, 1]).generate_state(1)[0])
+            offered["seed"] = self._buffer_seed(settings.seed)
         return replay.make_buffer(
             settings.replay_buffer_class,
             settings.prioritized,

@@ -102,11 +102,15 @@ class CompactReplayBuffer(ReplayBuffer):
         self.gamma = checks.number("gamma", gamma, 0, 1)
         self.optimize_memory_usage = False
         self.handle_timeout_termination = handle_timeout_termination
-        self._rng = np.random.default_rng(np.random.randint(2**31) if seed is None else seed)
+        self.reseed(np.random.randint(2**31) if seed is None else seed)
         if stacking is not None and not isinstance(stacking, Stacking):
             stacking = Stacking(checks.whole_number("stacking", stacking, 1))
         self.stacking = stacking
         self._allocate()
+
+    def reseed(self, seed: int) -> None:
+        """Restart the random stream that samples are drawn from."""
+        self._rng = np.random.default_rng(seed)
 
     def _allocate(self) -> None:
         self.codec: Any = codec_for(self.observation_space)

@@ -5,7 +5,7 @@ from torch import nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 _EARLY_SHARE = 0.1  # Early in a run, the average covers about this share of the updates so far.
-_STRIDE = 10  # The weights change little in an update, so only every tenth set of them is taken in.
+_SAMPLES = 40  # The weights change little in one update, so the average takes in only this many sets over its span.
 
 
 @th.no_grad()
@@ -30,7 +30,7 @@ class RunningAverage(nn.Module):
     def take_in(self, source: nn.Module, average: nn.Module, new_updates: int, horizon: int) -> None:
         """:param horizon: about how many of the latest updates the average covers"""
         covered = min(horizon, _EARLY_SHARE * self.updates)
-        stride = _STRIDE if covered >= _STRIDE else 1
+        stride = max(1, int(covered // _SAMPLES))
         is_due = (self.updates + new_updates) // stride > self.updates // stride
         self.updates += new_updates
         if is_due:

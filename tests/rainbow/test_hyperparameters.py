@@ -8,7 +8,7 @@ import pytest
 import torch as th
 from toy_envs import reloaded, snakes, tiny_model
 
-from sb3_rainbow import HoldThenDecay, RainbowDQN
+from sb3_rainbow import HoldThenDecay, RainbowDQN, load_pretrained
 from sb3_rainbow.hyperparameters import DECLARED, NAMES
 
 
@@ -109,6 +109,24 @@ def test_epsilon_takes_effect_beside_noisy_layers(way):
     same = np.zeros((4000, 4), np.float32)
     strays = model.predict(same)[0] != model.predict(same, deterministic=True)[0]
     assert model.noisy and model.exploration_rate == 0.6 and strays.mean() == pytest.approx(0.3, abs=0.04)
+
+
+@pytest.mark.parametrize("way", ["at load", "assigned", "set_random_seed", "shipped"])
+def test_a_seed_that_is_given_later_repeats_a_run(way):
+    saved = tiny_model(snakes(), "SnakePolicy", seed=None).learn(80)
+
+    def trained(seed):
+        if way == "shipped":
+            model = load_pretrained(env=snakes(), seed=seed, learning_starts=32, batch_size=8)
+        else:
+            model = reloaded(saved, snakes(), **{"seed": seed} if way == "at load" else {})
+        if way == "assigned":
+            model.seed = seed
+        if way == "set_random_seed":
+            model.set_random_seed(seed)
+        return model.learn(120).policy.parameters_to_vector()
+
+    assert np.array_equal(trained(3), trained(3)) and not np.array_equal(trained(3), trained(4))
 
 
 def test_sb3s_names_work_or_are_refused():
