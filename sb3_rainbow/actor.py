@@ -9,6 +9,7 @@ from sb3_rainbow.buffers.codecs import ArrayCodec, Packed, unpacked
 from sb3_rainbow.common import devices
 from sb3_rainbow.common.trees import split_rows
 from sb3_rainbow.execution import Executor
+from sb3_rainbow.networks import Noise
 from sb3_rainbow.policies import RainbowPolicy
 from sb3_rainbow.policies.exploration import Exploration, uniform_actions
 from sb3_rainbow.policies.ez_greedy import EzGreedy
@@ -78,17 +79,17 @@ class Actor:
 
     # These run on the device.
 
-    def _rank_all(self, observations: Any, noise: th.Tensor | None) -> th.Tensor:
+    def _rank_all(self, observations: Any, noise: Noise) -> th.Tensor:
         if not self._policy.is_worth_a_thread(self.n_envs // 2):
             return self._rank(observations, noise)
         first, second = split_rows((observations, noise), 2)
         return th.cat(self._executor.side_by_side("acting", lambda: self._rank(*first), lambda: self._rank(*second)))
 
-    def _rank(self, observations: Any, noise: th.Tensor | None) -> th.Tensor:
+    def _rank(self, observations: Any, noise: Noise) -> th.Tensor:
         with th.no_grad():
             inputs = self._policy.prepare(unpacked(observations))
             return self._executor.call(self._preferences, inputs, noise)
 
-    def _preferences(self, inputs: Any, noise: th.Tensor | None) -> th.Tensor:
+    def _preferences(self, inputs: Any, noise: Noise) -> th.Tensor:
         policy = self._policy
         return policy.preferences(policy.outputs(policy.q_net, inputs, noise))

@@ -65,8 +65,8 @@ class _Values(nn.Module):
                 observations = observations | {key: normalise(observations[key])}
         policy = self.policy
         outputs = policy.play(observations)
-        q_values = policy.head.mean(outputs)
-        return (q_values, policy.preferences(outputs)) if self.has_risk else (q_values,)
+        q_values = policy.playing_head.mean(outputs)
+        return (q_values, policy.preferences(outputs, policy.playing_head)) if self.has_risk else (q_values,)
 
 
 class GreedyPolicy(nn.Module):

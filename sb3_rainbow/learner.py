@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch as th
 
 from sb3_rainbow.heads import Returns
-from sb3_rainbow.networks import QNetwork
+from sb3_rainbow.networks import Noise, QNetwork
 from sb3_rainbow.policies import RainbowPolicy
 from sb3_rainbow.targets import Batch, Networks, Target, of_actions
 
@@ -21,7 +21,7 @@ class Minibatch(NamedTuple):
     actions: th.Tensor  # (n,)
     targets: Any  # The returns to train towards, as the head has encoded them.
     weights: th.Tensor  # (n,) importance weights, whose largest is 1.
-    noise: th.Tensor | None  # (1, noise_size)
+    noise: Noise
 
 
 class UpdateResult(NamedTuple):
@@ -46,7 +46,7 @@ class Learner:
 
     @th.no_grad()
     def compute_targets(
-        self, batch: Batch, online: QNetwork, online_noise: th.Tensor | None, target_noise: th.Tensor | None
+        self, batch: Batch, online: QNetwork, online_noise: Noise, target_noise: Noise
     ) -> tuple[Returns, Any]:
         """The returns to train towards, both as they are and as the head's loss takes them.
 

@@ -75,7 +75,9 @@ def export_agent(model: RainbowDQN, stem: str | os.PathLike[str], notes: dict[st
         text = json.dumps(settings, indent=2) + "\n"
     except TypeError as error:
         raise ValueError(f"{error}, so the model's policy_kwargs or notes {_ONLY_SAVE}") from error
-    weights = model.policy.playing_network.state_dict(prefix="q_net.") | model.policy.head.state_dict(prefix="head.")
+    weights = model.policy.playing_network.state_dict(prefix="q_net.") | model.policy.playing_head.state_dict(
+        prefix="head."
+    )
     with files.atomic_write(Path(f"{stem}.npz")) as file:
         np.savez(file, **{name: value.cpu().numpy() for name, value in weights.items()})
     files.write_text(Path(f"{stem}.json"), text)

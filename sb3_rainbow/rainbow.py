@@ -45,7 +45,7 @@ from sb3_rainbow.envs.requirements import require_readable_observations
 from sb3_rainbow.envs.stacks import stacking_of
 from sb3_rainbow.envs.stepping import for_collecting, idle_games
 from sb3_rainbow.execution import Executor, repeatable_convolutions
-from sb3_rainbow.heads import Head
+from sb3_rainbow.heads import Head, SupportHead
 from sb3_rainbow.hyperparameters import (
     DECLARED,
     EPSILON_NAMES,
@@ -56,7 +56,6 @@ from sb3_rainbow.hyperparameters import (
     refuse_unknown,
 )
 from sb3_rainbow.learner import Learner
-from sb3_rainbow.networks.polyak import polyak_update
 from sb3_rainbow.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, RainbowPolicy, playing
 from sb3_rainbow.policies.exploration import Exploration
 from sb3_rainbow.policies.ez_greedy import EzGreedy
@@ -379,14 +378,13 @@ class RainbowDQN(OffPolicyAlgorithm):
     def _count_updates(self, new_updates: int) -> None:
         """The target network and the average follow this count."""
         settings = self.hyperparameters
-        policy = self.policy
         self._n_updates += new_updates
         self.has_learned = True
         period = settings.target_update_gradient_steps
         if period is not None and self._n_updates % period < new_updates:
-            polyak_update(policy.q_net, policy.q_net_target, settings.tau)
+            self.policy.update_target(settings.tau)
         if settings.averaged_updates > 1:
-            policy.average.take_in(policy.q_net, policy.q_net_average, new_updates, settings.averaged_updates)
+            self.policy.update_average(new_updates, settings.averaged_updates)
 
     def _replay(self) -> replay.Replay:
         settings = self.hyperparameters
@@ -480,7 +478,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         if self._mask_reader is not None:
             previous: Any = self.actor.masks
             self.actor.masks = self._mask_reader.current(new_obs, dones, infos)
-            replay.mask_newest(buffer, self._mask_reader.reached(previous, self.actor.masks, dones, infos))
+            replay.mask_newest(buffer, self._mask_reader.reached(previous, self.actor.masks, dones, infos), previous)
         real_rewards = rewards
         idle = idle_games(self.env)
         if idle is not None:  # These envs spent the step on a reset.
@@ -515,7 +513,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         if settings.target_update_interval is not None:
             period = max(settings.target_update_interval // self.n_envs, 1)  # In vector steps, as SB3's DQN counts.
             if timesteps // self.n_envs % period == 0:
-                polyak_update(self.policy.q_net, self.policy.q_net_target, settings.tau)
+                self.policy.update_target(settings.tau)
         # A vast budget may stand for "until stopped", so the gap also keeps to a tenth of the steps so far.
         budget = self.plan.progress.end - self.plan.start
         gap = max(_MIN_LOG_GAP, min(budget // _LOGS_PER_RUN, (timesteps - self.plan.start) // 10))
@@ -570,17 +568,20 @@ class RainbowDQN(OffPolicyAlgorithm):
 
         The returns have that shape too, or (atoms,) if the head has one support for all.
         """
-        return playing.return_distribution(self.policy, observation)
+        values, probabilities = playing.distribution(self.policy, observation)
+        if values.shape[-1] == 1:
+            raise ValueError("This head has no distribution, as with distributional=False: use q_values().")
+        return (values[0, 0] if isinstance(self.policy.head, SupportHead) else values), probabilities
 
     @property
     def q_net(self) -> QValues:
         """As in SB3's DQN: a module from tensors of observations to the Q-values that ``predict`` goes by."""
-        return QValues(self.policy, self.policy.playing_network)
+        return QValues(self.policy, self.policy.playing_network, self.policy.playing_head)
 
     @property
     def q_net_target(self) -> QValues:
         """The same for the target network."""
-        return QValues(self.policy, self.policy.q_net_target)
+        return QValues(self.policy, self.policy.q_net_target, self.policy.target_head)
 
     # Settings and progress
 

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from toy_envs import Sampled, snakes
 
 from sb3_rainbow import GymnasiumVecEnv
-from sb3_rainbow.heads import QuantileHead
+from sb3_rainbow.heads import ImplicitQuantileHead, QuantileHead
 from snake_gym.curricula import SizeCurriculum
 from snake_gym.penalties import DeathPenalty
 from snake_gym.restarts import LateRestarts
@@ -43,14 +43,20 @@ CASES = {
     ),
     "shallow": (lambda: Sampled(IMAGE), "CnnPolicy", {"policy_kwargs": {"net_arch": [2]}, "risk": "capped_entropic"}),
     "searching": (lambda: gym.make("MountainCar-v0"), "MlpPolicy", {"policy_kwargs": LAYERS}),
+    "beyond": (
+        lambda: snakes(2),
+        "CnnPolicy",
+        {"policy_kwargs": {"net_arch": [2]}, "head": ImplicitQuantileHead(2, 2, 2), "target": "munchausen"}
+        | {"use_masking": True, "target_update_interval": 16, "exploration_final_eps": 0.2},
+    ),
     "curriculum": (
         lambda: DeathPenalty(LateRestarts(SizeCurriculum(snakes(2), [4, 6], 0, 2), 0.5, 0), [(0, 0), (99, 1)]),
         "SnakePolicy",
         {"policy_kwargs": LAYERS, "head": QuantileHead(3), "risk": "cvar", "target": "max_q"},
     ),
 }
-FIRST_FORMAT = dict.fromkeys(CASES, 1) | {"stacked": 2, "curriculum": 2, "shallow": 3, "searching": 3}
-WITH_CHECKPOINTS = ("mlp", "normalised", "stacked", "curriculum", "searching")
+FIRST_FORMAT = dict.fromkeys(CASES, 1) | {"stacked": 2, "curriculum": 2, "shallow": 3, "searching": 3, "beyond": 4}
+WITH_CHECKPOINTS = ("mlp", "normalised", "stacked", "curriculum", "searching", "beyond")
 
 
 def observations_for(space):

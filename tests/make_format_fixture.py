@@ -87,7 +87,7 @@ def figures_of(model):
 def write_other_policies_and_envs(out):
     expected = {}
     for name, (make_env, policy, options) in CASES.items():
-        atoms = {} if name in ("curriculum", "mlp") else {"n_atoms": 5}
+        atoms = {} if name in ("curriculum", "mlp", "beyond") else {"n_atoms": 5}
         model = tiny_model(make_env(), policy, buffer_size=120, planned_timesteps=160, **atoms, **options)
         model.learn(80, PeriodicResetCallback(30, last_layers=1))
         model.save(out / f"{name}.zip")

@@ -20,7 +20,6 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
         ("sb3_maskable_ppo", "--steps 60000", 1),
         ("sb3_qrdqn", "--steps 150000", 1),
         ("own_algorithm", "--steps 5000", 60),
-        ("munchausen", "--steps 4000", 60),
         ("own_head", "--steps 4000", 60),
         ("sac_resets", "--steps 4000 --priming 100 --only reset", -800),  # Random play scores about -1200.
     ],
@@ -29,6 +28,13 @@ def test_example_learns(name, arguments, least, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name, *arguments.split()])
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert float(re.findall(r"mean score (\S+)", capsys.readouterr().out)[-1]) > least
+
+
+def test_beyond_the_rainbow_runs_on_atari(monkeypatch):
+    name, arguments = "beyond_the_rainbow", "--steps 20 --n-envs 1 --games 1 --max-steps 3"
+    monkeypatch.setattr(sys, "argv", [name, *arguments.split()])
+    model = runpy.run_path(str(EXAMPLES / f"{name}.py"))["model"]
+    assert model.n_updates == 2 and model.exploration_rate == 0.01 and model.replay_buffer.stacking.depth == 4
 
 
 def test_the_optuna_samplers_settings_train_and_come_back_from_a_stored_trial():

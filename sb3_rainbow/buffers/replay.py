@@ -34,9 +34,9 @@ class Replay(NamedTuple):
             samples = [self.buffer.sample(batch_size, env=self.normaliser) for _ in range(n_batches)]
             transitions = self._joined(samples)
             indices = [getattr(sample, "indices", None) for sample in samples]
-        actions = transitions.actions - int(self.buffer.action_space.start)
-        next_masks = transitions.next_masks if self.uses_masks else None
-        return transitions._replace(actions=actions, next_masks=next_masks), indices
+        if not self.uses_masks:
+            transitions = transitions._replace(next_masks=None, masks=None)
+        return transitions._replace(actions=transitions.actions - int(self.buffer.action_space.start)), indices
 
     def _joined(self, samples: list[Any]) -> Transitions:
         """SB3's own samples have no weights, and no discounts unless they are n-step."""
@@ -53,6 +53,7 @@ class Replay(NamedTuple):
             rewards=rewards,
             discounts=((1 - joined("dones")) * (self.gamma if discounts is None else discounts)).float(),
             next_masks=joined("next_masks"),
+            masks=joined("masks"),
             weights=th.ones_like(rewards[:, 0]) if weights is None else weights.flatten().float(),
         )
 
@@ -120,10 +121,10 @@ def set_returns(buffer: Any, gamma: float, n_steps: int) -> None:
         raise ValueError(f"{type(buffer).__name__} has no n_steps, so it gives one-step returns: set n_steps=1.")
 
 
-def mask_newest(buffer: Any, masks: np.ndarray) -> None:
+def mask_newest(buffer: Any, next_masks: np.ndarray, masks: np.ndarray) -> None:
     if not hasattr(buffer, "mask_newest"):
         raise ValueError(f"{type(buffer).__name__} cannot hold action masks: subclass CompactReplayBuffer.")
-    buffer.mask_newest(masks)
+    buffer.mask_newest(next_masks, masks)
 
 
 def discard_newest(buffer: Any, envs: np.ndarray) -> None:

@@ -50,7 +50,7 @@ class ReplaySamples(NamedTuple):
     weights: th.Tensor  # (n, 1) importance weights
 
 
-MaskedSamples = namedtuple("MaskedSamples", (*ReplaySamples._fields, "next_masks"))  # type: ignore[misc]
+MaskedSamples = namedtuple("MaskedSamples", (*ReplaySamples._fields, "next_masks", "masks"))  # type: ignore[misc]
 
 
 class Transitions(NamedTuple):
@@ -61,6 +61,7 @@ class Transitions(NamedTuple):
     rewards: Any  # (n, 1) discounted sums over the window
     discounts: Any  # (n, 1) gamma ** (steps in the window), or 0 past a terminal state
     next_masks: Any  # (n, actions), True where an action is allowed; or None
+    masks: Any  # The same for the states in which the actions were taken.
     weights: Any  # (n,) importance weights
 
 
@@ -140,7 +141,7 @@ class CompactReplayBuffer(ReplayBuffer):
         self._final_slots = np.zeros(shape, np.uint32)  # 0: none.
         self._final_observations = np.zeros((1, self.codec.nbytes), np.uint8)
         self._free_slots = np.zeros(0, np.uint32)
-        self._forbidden: np.ndarray | None = None  # A bit for each action in the next state, once masks are given.
+        self._forbidden: np.ndarray | None = None  # With masks: a bit for each action, before and after a step.
 
     @property
     def capacity(self) -> int:
@@ -249,9 +250,11 @@ class CompactReplayBuffer(ReplayBuffer):
             before[envs[before[envs] == CONTINUES]] = CUT
         self._endings[self._newest_row, envs] = IDLE
 
-    def mask_newest(self, masks: np.ndarray) -> None:
-        """Note the actions allowed after the step just added. From then on, samples have ``next_masks``."""
-        bits = np.packbits(~masks, axis=1)
+    def mask_newest(self, next_masks: np.ndarray, masks: np.ndarray | None = None) -> None:
+        """Note the actions allowed after the step just added, and before it. From then on, samples have both."""
+        if masks is None:
+            masks = np.ones_like(next_masks)
+        bits = np.packbits(~np.stack([masks, next_masks], axis=1), axis=2)
         if self._forbidden is None:
             self._forbidden = np.zeros((self.buffer_size, *bits.shape), np.uint8)
         self._forbidden[self._newest_row] = bits
@@ -284,7 +287,7 @@ class CompactReplayBuffer(ReplayBuffer):
             weights=self._column(weights),
         )
         if self.has_masks:
-            return MaskedSamples(*samples, th.as_tensor(self._next_masks(windows), device=self.device))  # type: ignore
+            return MaskedSamples(*samples, *devices.to_device(self._masks(indices, windows), self.device))  # type: ignore
         return samples
 
     def sample_batches(
@@ -294,12 +297,14 @@ class CompactReplayBuffer(ReplayBuffer):
         indices, weights = self._draw_batches(n_batches, batch_size)
         windows = self._read(indices)
         discounts = self._discounts()[windows.steps] * ~self._is_terminal(windows)
+        next_masks, masks = self._masks(indices, windows) if self.has_masks else (None, None)
         transitions = Transitions(
             observations=self._observations(windows, env),
             actions=self._actions_at(indices).ravel(),
             rewards=self._discounted_rewards(windows, env)[:, None],
             discounts=discounts[:, None],
-            next_masks=self._next_masks(windows) if self.has_masks else None,
+            next_masks=next_masks,
+            masks=masks,
             weights=weights.astype(np.float32),
         )
         return transitions, indices
@@ -350,10 +355,13 @@ class CompactReplayBuffer(ReplayBuffer):
     def _is_terminal(self, windows: Windows) -> np.ndarray:
         return self._endings.ravel()[windows.last_indices] == TERMINAL
 
-    def _next_masks(self, windows: Windows) -> np.ndarray:
+    def _masks(self, indices: np.ndarray, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
+        """Those after each window, and those before it."""
         assert self._forbidden is not None
-        bits = self._forbidden.reshape(self.capacity, -1)[windows.last_indices]
-        return np.unpackbits(bits, axis=1, count=spaces.flatdim(self.action_space)) == 0
+        stored = self._forbidden.reshape(self.capacity, 2, -1)
+        bits = np.stack([stored[windows.last_indices, 1], stored[indices, 0]])
+        after, before = np.unpackbits(bits, axis=2, count=spaces.flatdim(self.action_space)) == 0
+        return after, before
 
     def _column(self, values: np.ndarray) -> th.Tensor:
         return th.as_tensor(values.astype(np.float32)[:, None], device=self.device)
@@ -407,8 +415,11 @@ class CompactReplayBuffer(ReplayBuffer):
 
         self._rng.bit_generator.state = contents["rng"]
         if "masks" in contents:
-            self._forbidden = np.zeros((self.buffer_size, *contents["masks"].shape[1:]), np.uint8)
-            copy_rows(contents["masks"], self._forbidden)
+            bits = contents["masks"]
+            if bits.ndim == 3:  # Up to format 3, only the masks after a step were kept.
+                bits = np.stack([np.zeros_like(bits), bits], axis=2)
+            self._forbidden = np.zeros((self.buffer_size, *bits.shape[1:]), np.uint8)
+            copy_rows(bits, self._forbidden)
 
     def __getstate__(self) -> dict[str, Any]:
         return {

@@ -1,8 +1,9 @@
 """What a Q-network's outputs mean."""
 
-from sb3_rainbow.heads.base import Evidence, Head, Returns
+from sb3_rainbow.heads.base import Evidence, Head, HeadLayer, Returns
 from sb3_rainbow.heads.categorical import CategoricalHead
 from sb3_rainbow.heads.hl_gauss import HLGaussHead
+from sb3_rainbow.heads.implicit_quantile import ImplicitQuantileHead
 from sb3_rainbow.heads.quantile import QuantileHead
 from sb3_rainbow.heads.scalar import ScalarHead
 from sb3_rainbow.heads.support import SupportHead
@@ -13,6 +14,8 @@ __all__ = [
     "Evidence",
     "HLGaussHead",
     "Head",
+    "HeadLayer",
+    "ImplicitQuantileHead",
     "QuantileHead",
     "Returns",
     "ScalarHead",
@@ -24,4 +27,5 @@ HEADS: dict[str, type[Head]] = {
     "scalar": ScalarHead,
     "quantile": QuantileHead,
     "hl_gauss": HLGaussHead,
+    "iqn": ImplicitQuantileHead,
 }

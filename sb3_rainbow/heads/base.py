@@ -27,16 +27,39 @@ class Evidence(NamedTuple):
     discounts: th.Tensor  # (batch, 1), 0 past a terminal state.
     n_steps: int
     reward_extremes: Callable[[], np.ndarray]  # Gives each stored step's lowest and highest reward: (2, steps).
+    reward_margins: tuple[float, float] = (0.0, 0.0)  # The most that the target takes off a reward, and adds to one.
+
+
+class HeadLayer(nn.Module, ABC):
+    """A head's part of the Q-network. It stands before the last hidden layer, and each network has one of its own."""
+
+    @abstractmethod
+    def forward(
+        self, features: th.Tensor, uniform: th.Tensor | None, last_layers: Callable[[th.Tensor], th.Tensor]
+    ) -> th.Tensor:
+        """The network's outputs, in shape (rows, actions, any number).
+
+        :param features: (rows, features)
+        :param uniform: (rows, head.n_uniform) fresh numbers from 0 to 1 in training, and None outside it
+        :param last_layers: from (n, features) to (n, actions, outputs_per_action). It may be called once, on the rows
+            or on the same number of variants of each, with each row's variants together.
+        """
 
 
 class Head(nn.Module, ABC):
     """A subclass sets ``outputs_per_action``, and writes :meth:`distribution` and :meth:`loss`.
 
-    Its constructor gets ``n_atoms``, ``v_min`` and ``v_max`` if it names them. Its parameters are trained and its
-    buffers saved. :meth:`distribution`, :meth:`mean` and :meth:`encode` may run on another thread, beside an update.
+    Its constructor gets ``n_atoms``, ``v_min`` and ``v_max`` if it names them. Its buffers are saved. Its
+    parameters are trained, and have a target copy and an average as the network's do.
+    :meth:`distribution`, :meth:`mean` and :meth:`encode` may run on another thread, beside an update.
     """
 
     outputs_per_action: int
+    n_uniform = 0  # How many random numbers its layer gets for each row.
+
+    def make_layer(self, n_features: int) -> HeadLayer | None:
+        """A new layer for one Q-network, if this head wants a say there."""
+        return None
 
     @abstractmethod
     def distribution(self, outputs: th.Tensor) -> Returns:

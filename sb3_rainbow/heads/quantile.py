@@ -6,6 +6,19 @@ from sb3_rainbow.common import checks
 from sb3_rainbow.heads.base import Head, Returns
 
 
+def quantile_loss(quantiles: th.Tensor, fractions: th.Tensor, targets: Returns, kappa: float) -> th.Tensor:
+    """Each row's quantile Huber loss (equation 10), summed over its quantiles.
+
+    :param fractions: those that the quantiles stand for, for all rows or for each
+    """
+    # Both are (batch, quantiles, target points).
+    estimates, values = th.broadcast_tensors(quantiles[:, :, None], targets.values[:, None, :])
+    is_too_high = (values < estimates).float()
+    weights = (fractions[..., None] - is_too_high).abs_().mul_(targets.probabilities[:, None])
+    errors = th.nn.functional.smooth_l1_loss(estimates, values, reduction="none", beta=kappa)
+    return th.linalg.vecdot(errors.flatten(1), weights.flatten(1))
+
+
 class QuantileHead(Head):
     """Each output is a quantile of the return, so there is no support to fit.
 
@@ -29,9 +42,4 @@ class QuantileHead(Head):
         return outputs.mean(dim=-1)
 
     def loss(self, outputs: th.Tensor, targets: Returns) -> th.Tensor:
-        # Both are (batch, quantiles, target points).
-        estimates, values = th.broadcast_tensors(outputs[:, :, None], targets.values[:, None, :])
-        is_too_high = (values < estimates).float()
-        weights = (self.levels[:, None] - is_too_high).abs_().mul_(targets.probabilities[:, None])
-        errors = th.nn.functional.smooth_l1_loss(estimates, values, reduction="none", beta=self.kappa)
-        return th.linalg.vecdot(errors.flatten(1), weights.flatten(1))
+        return quantile_loss(outputs, self.levels, targets, self.kappa)

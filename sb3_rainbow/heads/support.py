@@ -59,6 +59,9 @@ class SupportHead(Head):
 
     def adapt(self, evidence: Evidence, output_layers: Sequence[nn.Module]) -> bool:
         least_reward, most_reward = trusted_range(evidence.reward_extremes())
+        taken_off, added = evidence.reward_margins
+        least_reward -= taken_off
+        most_reward += added
         if not self.is_fitted:
             self.is_fitted = least_reward < most_reward
             return self.is_fitted and self._move(least_reward, most_reward, output_layers)
@@ -76,8 +79,11 @@ class SupportHead(Head):
         if not trusted.any():
             return False
         means = (values * masses).sum(axis=1, dtype=float)[trusted]
-        if_repeated_forever = (rewards / np.maximum(1 - discounts, 1e-9))[trusted]
-        reach = np.maximum(self.reach, [-if_repeated_forever.min(), if_repeated_forever.max()])
+        # What each reward would add up to, if it came at every step for ever.
+        horizons = 1 / np.maximum(1 - discounts, 1e-9)
+        lowest_sum = ((rewards - taken_off) * horizons)[trusted].min()
+        highest_sum = ((rewards + added) * horizons)[trusted].max()
+        reach = np.maximum(self.reach, [-lowest_sum, highest_sum])
         self.reach = reach.astype(np.float32).tolist()  # As it is saved, so that a resume is exact.
 
         lowest_used = min(least_reward, means.min())

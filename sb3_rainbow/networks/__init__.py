@@ -1,7 +1,20 @@
 """The Q-network, its layers and its bodies."""
 
 from sb3_rainbow.networks.extractors import AnySizeCNN, BoardCNN, DictExtractor, FlatExtractor, ShallowCNN
+from sb3_rainbow.networks.impala import ImpalaCNN
 from sb3_rainbow.networks.layers import NoisyLinear
+from sb3_rainbow.networks.noise import NO_NOISE, Noise
 from sb3_rainbow.networks.q_network import QNetwork
 
-__all__ = ["AnySizeCNN", "BoardCNN", "DictExtractor", "FlatExtractor", "NoisyLinear", "QNetwork", "ShallowCNN"]
+__all__ = [
+    "NO_NOISE",
+    "AnySizeCNN",
+    "BoardCNN",
+    "DictExtractor",
+    "FlatExtractor",
+    "ImpalaCNN",
+    "Noise",
+    "NoisyLinear",
+    "QNetwork",
+    "ShallowCNN",
+]

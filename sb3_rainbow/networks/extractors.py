@@ -1,5 +1,6 @@
 """The bodies of the Q-network: for flat observations, for boards and images, and for Dicts."""
 
+import math
 from collections.abc import Sequence
 
 import torch as th
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 
 from sb3_rainbow.common import checks
 from sb3_rainbow.common.spaces import Channels, channels_of
+from sb3_rainbow.networks.planes import Planes
 
 _NATURE_CNN_MIN_SIDE = 36
 _SMALL_BOARD_MAX_SIDE = 12
@@ -38,7 +40,8 @@ class BoardCNN(BaseFeaturesExtractor):
         for position, outputs in enumerate(channels):
             stride = 2 if position > 0 and min(height, width) > 6 else 1
             layers += [nn.Conv2d(depth, outputs, 3, stride, padding=1), nn.ReLU()]
-            depth, height, width = outputs, -(-height // stride), -(-width // stride)
+            depth = outputs
+            height, width = math.ceil(height / stride), math.ceil(width / stride)
         self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(depth * height * width, features_dim), nn.ReLU())
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
@@ -52,7 +55,8 @@ class ShallowCNN(BaseFeaturesExtractor):
     of all the filters would let the next layer learn each position by heart instead.
     """
 
-    _FILTERS, _MAPS = 32, 3
+    _FILTERS = 32
+    _MAPS = 3
     _GAIN = 4  # The maps' many values would otherwise drown the few highest ones.
 
     def __init__(self, observation_space: spaces.Box) -> None:
@@ -63,7 +67,8 @@ class ShallowCNN(BaseFeaturesExtractor):
     def forward(self, observations: th.Tensor) -> th.Tensor:
         maps = self.convolution(observations)
         highest = F.adaptive_max_pool2d(maps, 1).flatten(1)
-        return th.cat([self._GAIN * highest, maps.permute(0, 2, 3, 1)[..., : self._MAPS].flatten(1)], dim=1).relu_()
+        whole_maps = maps.permute(0, 2, 3, 1)[..., : self._MAPS].flatten(1)
+        return th.cat([self._GAIN * highest, whole_maps], dim=1).relu_()
 
 
 def is_small_board(space: spaces.Space) -> bool:
@@ -92,40 +97,30 @@ class AnySizeCNN(BaseFeaturesExtractor):
         scale: float | None = None,
         shallow: bool = False,
     ) -> None:
-        if not isinstance(observation_space, spaces.Box) or len(observation_space.shape) != 3:
-            raise ValueError(
-                f"CnnPolicy needs observations with channels, height and width, not {observation_space}: use MlpPolicy."
-            )
-        is_image, found = is_image_space(observation_space), channels_of(observation_space)
-        # SB3 has already moved the channels of its own images to the front, where it could tell them.
-        channels = "first" if is_image and found != "last" else channels or found
-        if channels not in ("first", "last"):
-            raise ValueError(
-                f"The channels of the shape {observation_space.shape} could be first or last: say which, with "
-                "policy_kwargs={'features_extractor_kwargs': {'channels': 'first'}} or 'last'."
-            )
-        if scale is None:
-            has_pixels = observation_space.low.min() == 0 and (observation_space.high == 255).all()
-            scale = 1 / 255 if has_pixels and not is_image else 1.0
-        shape = observation_space.shape
-        planes = spaces.Box(0, 1, shape if channels == "first" else (shape[2], *shape[:2]))
+        planes = Planes(observation_space, channels, scale)
         cnn: BaseFeaturesExtractor
         if checks.switch("shallow", shallow):
             if features_dim is not None:
                 raise ValueError("A shallow CNN has no layer of its own for features_dim to size: set net_arch.")
-            cnn = ShallowCNN(planes)
-        elif min(planes.shape[1:]) >= _NATURE_CNN_MIN_SIDE:
-            cnn = NatureCNN(planes, features_dim := features_dim or 512, normalized_image=True)
+            cnn = ShallowCNN(planes.space)
+        elif min(planes.space.shape[1:]) >= _NATURE_CNN_MIN_SIDE:
+            features_dim = features_dim or 512
+            cnn = NatureCNN(planes.space, features_dim, normalized_image=True)
         else:
-            cnn = BoardCNN(planes, features_dim := features_dim or 256)
+            features_dim = features_dim or 256
+            cnn = BoardCNN(planes.space, features_dim)
         super().__init__(observation_space, cnn.features_dim)
-        self.settings = {"features_dim": features_dim, "channels": channels, "scale": scale, "shallow": shallow}
-        self.cnn, self._channels, self._scale = cnn, channels, scale
+        self.settings = {
+            "features_dim": features_dim,
+            "channels": planes.channels,
+            "scale": planes.scale,
+            "shallow": shallow,
+        }
+        self.planes = planes
+        self.cnn = cnn
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
-        planes = observations if self._channels == "first" else observations.permute(0, 3, 1, 2)
-        planes = planes.contiguous(memory_format=th.channels_last)  # In memory, for speed.
-        return self.cnn(planes if self._scale == 1 else planes * self._scale)
+        return self.cnn(self.planes(observations))
 
 
 class DictExtractor(BaseFeaturesExtractor):
@@ -138,7 +133,8 @@ class DictExtractor(BaseFeaturesExtractor):
         parts = [observation_space[key] for key in keys]
         bodies = [AnySizeCNN(part, cnn_output_dim) if is_image_space(part) else FlatExtractor(part) for part in parts]
         super().__init__(observation_space, sum(body.features_dim for body in bodies))
-        self._keys, self.extractors = keys, nn.ModuleList(bodies)
+        self._keys = keys
+        self.extractors = nn.ModuleList(bodies)
 
     def forward(self, observations: dict[str, th.Tensor]) -> th.Tensor:
         pairs = zip(self._keys, self.extractors, strict=True)

@@ -6,6 +6,8 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
+_ROWS_WORTH_A_MATRIX = 32
+
 
 class NoisyLinear(nn.Linear):
     """A linear layer whose weights are ``weight + weight_sigma * outer(noise out, noise in)`` (equations 9 to 11).
@@ -44,8 +46,12 @@ class NoisyLinear(nn.Linear):
         if noise_in is None or noise_out is None:
             return F.linear(input, self.weight, self.bias)
         draws = noise_in.shape[0]
-        if draws == input.shape[0]:
-            # The noise factorises, so each row can have a draw of its own without a weight matrix of its own.
+        rows_per_draw = input.shape[0] // draws
+        if rows_per_draw == 1 or (draws > 1 and rows_per_draw < _ROWS_WORTH_A_MATRIX):
+            # The noise factorises, so a draw needs no weight matrix of its own.
+            if rows_per_draw > 1:
+                noise_in = noise_in.repeat_interleave(rows_per_draw, dim=0)
+                noise_out = noise_out.repeat_interleave(rows_per_draw, dim=0)
             spread = F.linear(input * noise_in, self.weight_sigma, self.bias_sigma)
             return F.linear(input, self.weight, self.bias).addcmul_(spread, noise_out)
         if draws == 1:
@@ -54,5 +60,5 @@ class NoisyLinear(nn.Linear):
         # The same for several draws at once.
         weights = th.addcmul(self.weight, self.weight_sigma, noise_out.unsqueeze(2) * noise_in.unsqueeze(1))
         biases = th.addcmul(self.bias, self.bias_sigma, noise_out.unsqueeze(1))
-        rows_by_draw = input.view(draws, -1, self.in_features)
+        rows_by_draw = input.reshape(draws, -1, self.in_features)
         return th.baddbmm(biases, rows_by_draw, weights.mT).flatten(0, 1)

@@ -13,12 +13,17 @@ def polyak_update(source: nn.Module, follower: nn.Module, share: float) -> None:
     """Move ``follower`` this share of the way to the weights of ``source``, and take its running statistics whole."""
     move_towards = get_ema_multi_avg_fn(decay=1 - share)
     move_towards(list(follower.parameters()), list(source.parameters()), None)
+    copy_buffers(source, follower)
+
+
+@th.no_grad()
+def copy_buffers(source: nn.Module, follower: nn.Module) -> None:
     for own, theirs in zip(follower.buffers(), source.buffers(), strict=True):
         own.copy_(theirs)
 
 
 class RunningAverage(nn.Module):
-    """Keeps one network at an exponential average of another's weights.
+    """The pace of an exponential average of weights.
 
     It is a module only so that its count is saved with those weights.
     """
@@ -27,15 +32,17 @@ class RunningAverage(nn.Module):
         super().__init__()
         self.updates = 0  # How many it has taken in. At 0, the averaged network means nothing yet.
 
-    def take_in(self, source: nn.Module, average: nn.Module, new_updates: int, horizon: int) -> None:
-        """:param horizon: about how many of the latest updates the average covers"""
+    def advance(self, new_updates: int, horizon: int) -> float:
+        """Count the updates, and return the share of the way that the average is to move now, which may be 0.
+
+        :param horizon: about how many of the latest updates the average covers
+        """
         covered = min(horizon, _EARLY_SHARE * self.updates)
         stride = max(1, int(covered // _SAMPLES))
         is_due = (self.updates + new_updates) // stride > self.updates // stride
         self.updates += new_updates
-        if is_due:
-            taken_in = max(new_updates, stride)
-            polyak_update(source, average, taken_in / max(taken_in, covered))
+        taken_in = max(new_updates, stride)
+        return taken_in / max(taken_in, covered) if is_due else 0.0
 
     def get_extra_state(self) -> th.Tensor:
         return th.tensor(self.updates)

@@ -1,19 +1,22 @@
 """The Q-network, with its dueling streams (Wang et al. 2016)."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch as th
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from torch import nn
 
+from sb3_rainbow.heads import Head
 from sb3_rainbow.networks.layers import NoisyLinear
+from sb3_rainbow.networks.noise import NO_NOISE, Noise
 
 _MODELESS = {nn.ModuleList, nn.Sequential, nn.Flatten, nn.Linear, nn.Conv2d, nn.LayerNorm, nn.ReLU, NatureCNN}
 
 
 class QNetwork(nn.Module):
-    """The body (a features extractor), hidden layers, then ``outputs_per_action`` numbers for each action.
+    """The body (a features extractor), hidden layers, then the head's outputs for each action.
 
     :param net_arch: the hidden layers' widths
     :param layer_norm: normalise the first hidden layer, which keeps inputs of any scale workable
@@ -28,7 +31,7 @@ class QNetwork(nn.Module):
         activation_fn: type[nn.Module],
         layer_norm: bool,
         n_actions: int,
-        outputs_per_action: int,
+        head: Head,
         dueling: bool,
         noisy_sigma: float | None,
         separate_streams: bool = False,
@@ -38,15 +41,19 @@ class QNetwork(nn.Module):
         self.dueling = dueling
         self.separate_streams = separate_streams and dueling
         self.n_actions = n_actions
-        self.outputs_per_action = outputs_per_action
+        self.outputs_per_action = head.outputs_per_action
 
         def last_layer(inputs: int, outputs: int) -> nn.Linear:
             return nn.Linear(inputs, outputs) if noisy_sigma is None else NoisyLinear(inputs, outputs, noisy_sigma)
 
+        widths = [features_extractor.features_dim, *net_arch]
+        self.head_layer = head.make_layer(widths[-2] if net_arch else widths[0])
+        self._first_of_last_layers = 0
         self.layers = nn.ModuleList()
         inputs = features_extractor.features_dim
         for depth, width in enumerate(net_arch):
             is_last = depth == len(net_arch) - 1
+            self._first_of_last_layers = len(self.layers)
             units = 2 * width if is_last and self.separate_streams else width
             self.layers.append(last_layer(inputs, units) if is_last else nn.Linear(inputs, units))
             if layer_norm and depth == 0:
@@ -54,7 +61,7 @@ class QNetwork(nn.Module):
             self.layers.append(activation_fn())
             inputs = width
         self._n_streams = n_actions + 1 if dueling else n_actions
-        self.layers.append(last_layer(inputs, self._n_streams * outputs_per_action))
+        self.layers.append(last_layer(inputs, self._n_streams * head.outputs_per_action))
 
         noisy_layers = [layer for layer in self.layers if isinstance(layer, NoisyLinear)]
         self._noise_sizes = [size for layer in noisy_layers for size in (layer.in_features, layer.out_features)]
@@ -64,15 +71,21 @@ class QNetwork(nn.Module):
     def output_layer(self) -> Any:
         return self.layers[-1]
 
-    def forward(self, inputs: Any, noise: th.Tensor | None = None) -> th.Tensor:
-        """Shape (rows, actions, outputs_per_action).
+    def forward(self, inputs: Any, noise: Noise = NO_NOISE) -> th.Tensor:
+        """Shape (rows, actions, outputs). With no noise, noisy layers use their mean weights."""
+        layers = list(self.layers)
+        features = self.features_extractor(inputs)
+        for layer in layers[: self._first_of_last_layers]:
+            features = layer(features)
+        last_layers = partial(self._through, layers[self._first_of_last_layers :], noise.layers)
+        if self.head_layer is None:
+            return last_layers(features)
+        return self.head_layer(features, noise.uniform, last_layers)
 
-        :param noise: (draws, noise_size): each noisy layer's input noise and output noise in turn. The rows are shared
-            out among the draws, in order. With None, noisy layers use their mean weights.
-        """
+    def _through(self, layers: list[nn.Module], noise: th.Tensor | None, hidden: th.Tensor) -> th.Tensor:
+        """:param noise: each draw holds each noisy layer's input noise and output noise in turn"""
         factors = iter(() if noise is None else noise.split_with_sizes(self._noise_sizes, dim=1))
-        *hidden_layers, output_layer = self.layers
-        hidden = self.features_extractor(inputs)
+        *hidden_layers, output_layer = layers
         for layer in hidden_layers:
             hidden = layer(hidden, *_noise_for(layer, factors))
         streams = self._streams(hidden, output_layer, _noise_for(output_layer, factors))

@@ -16,9 +16,9 @@ from sb3_rainbow.common import checks, devices, files, generators
 from sb3_rainbow.common.optimizers import forget_optimizer_state, make_optimizer
 from sb3_rainbow.common.trees import count_rows
 from sb3_rainbow.heads import CategoricalHead, Evidence, Head
-from sb3_rainbow.networks import FlatExtractor, QNetwork
-from sb3_rainbow.networks.noise import noise_for_each_row
-from sb3_rainbow.networks.polyak import RunningAverage
+from sb3_rainbow.networks import NO_NOISE, FlatExtractor, Noise, QNetwork
+from sb3_rainbow.networks.noise import factorised_noise, noise_for_each_row
+from sb3_rainbow.networks.polyak import RunningAverage, copy_buffers, polyak_update
 from sb3_rainbow.policies.defaults import flat_defaults
 from sb3_rainbow.policies.inputs import Inputs
 from sb3_rainbow.policies.risk import Risk
@@ -102,6 +102,10 @@ class RainbowPolicy(BasePolicy):
         self.q_net_target = self.frozen_copy()
         self.q_net_average = self.frozen_copy()
         self.average = RunningAverage()
+        has_parameters = bool(list(self.head.parameters()))
+        self.head_target = copy.deepcopy(self.head).requires_grad_(False).eval() if has_parameters else None
+        self.head_average = copy.deepcopy(self.head_target)
+        self.q_net.eval()  # Until training starts.
         self._size = sum(parameter.numel() for parameter in self.q_net.parameters())
         self._has_convolutions = any(isinstance(module, nn.Conv2d) for module in self.q_net.modules())
         self._has_modes = not (self.q_net.ignores_mode() and type(self.head).__module__.startswith("sb3_rainbow."))
@@ -125,7 +129,7 @@ class RainbowPolicy(BasePolicy):
             self.activation_fn,
             self.layer_norm,
             n_actions,
-            self.head.outputs_per_action,
+            self.head,
             self.dueling,
             self.noisy_sigma if self.noisy else None,
             self.separate_streams,
@@ -146,6 +150,27 @@ class RainbowPolicy(BasePolicy):
         """The network behind ``predict``, evaluation and export."""
         return self.q_net_average if self.average.updates else self.q_net
 
+    @property
+    def playing_head(self) -> Head:
+        return self.head_average if self.head_average is not None and self.average.updates else self.head
+
+    @property
+    def target_head(self) -> Head:
+        return self.head if self.head_target is None else self.head_target
+
+    def update_target(self, tau: float) -> None:
+        self._follow(self.q_net_target, self.head_target, tau)
+
+    def update_average(self, new_updates: int, horizon: int) -> None:
+        share = self.average.advance(new_updates, horizon)
+        if share:
+            self._follow(self.q_net_average, self.head_average, share)
+
+    def _follow(self, network: QNetwork, head: Head | None, share: float) -> None:
+        polyak_update(self.q_net, network, share)
+        if head is not None:
+            polyak_update(self.head, head, share)
+
     def trained_parameters(self) -> list[th.Tensor]:
         return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
 
@@ -164,9 +189,14 @@ class RainbowPolicy(BasePolicy):
     def _output_layers(self) -> list[nn.Module]:
         return [network.output_layer for network in (self.q_net, self.q_net_target, self.q_net_average)]
 
+    def _head_copies(self) -> list[Head]:
+        return [head for head in (self.head_target, self.head_average) if head is not None]
+
     def _after_rewriting(self, was_rewritten: bool) -> bool:
         if was_rewritten:  # Adam's running averages belong to the old outputs, and would hold the new ones back.
             forget_optimizer_state(self.optimizer, self.q_net.output_layer.parameters())
+            for head in self._head_copies():
+                copy_buffers(self.head, head)
         return was_rewritten
 
     # From observations to actions
@@ -187,31 +217,46 @@ class RainbowPolicy(BasePolicy):
         """The networks' input. This step has no parameters, so all the networks can share one result."""
         return self._inputs.encoded(obs)
 
-    def outputs(self, network: QNetwork, inputs: Any, noise: th.Tensor | None = None) -> th.Tensor:
+    def outputs(self, network: QNetwork, inputs: Any, noise: Noise = NO_NOISE) -> th.Tensor:
         """Shape (rows, actions, outputs per action), for inputs from :meth:`prepare`."""
         return network(inputs, noise)
 
-    def preferences(self, outputs: th.Tensor) -> th.Tensor:
-        """What actions are ranked by: their Q-values, unless there is a ``risk``. Shape (rows, actions)."""
-        if self.risk is None:
-            return self.head.mean(outputs)
-        return self.risk(self.head.distribution(outputs))
+    def preferences(self, outputs: th.Tensor, head: Head | None = None) -> th.Tensor:
+        """What actions are ranked by: their Q-values, unless there is a ``risk``. Shape (rows, actions).
 
-    def acting_noise(self, rows: int) -> th.Tensor | None:
-        """A draw for each row, or None if the layers are not noisy."""
+        :param head: the one that reads these outputs; by default, the online network's
+        """
+        head = self.head if head is None else head
+        if self.risk is None:
+            return head.mean(outputs)
+        return self.risk(head.distribution(outputs))
+
+    def acting_noise(self, rows: int) -> Noise:
+        """For the training envs: each row has its own."""
+        return Noise(self.layer_noise(rows), self._uniform(rows))
+
+    def update_noise(self, updates: int, batch_size: int) -> Noise:
+        """For several updates' batches, one after the other. The rows of a batch share their layers' noise."""
+        layers = factorised_noise((updates, self.q_net.noise_size), self.device) if self.noisy else None
+        return Noise(layers, self._uniform(updates * batch_size))
+
+    def layer_noise(self, rows: int) -> th.Tensor | None:
         return noise_for_each_row(rows, self.q_net.noise_size, self.device) if self.noisy else None
 
-    def play(self, obs: PyTorchObs, noise: th.Tensor | None = None) -> th.Tensor:
-        """The playing network's outputs."""
-        return self.outputs(self.playing_network, self.prepare(obs), noise)
+    def _uniform(self, rows: int) -> th.Tensor | None:
+        return th.rand(rows, self.head.n_uniform, device=self.device) if self.head.n_uniform else None
+
+    def play(self, obs: PyTorchObs, layer_noise: th.Tensor | None = None) -> th.Tensor:
+        """The playing network's outputs, for ``playing_head`` to read."""
+        return self.outputs(self.playing_network, self.prepare(obs), Noise(layer_noise))
 
     def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         """Q-values, of shape (rows, actions)."""
-        return self.head.mean(self.play(obs, None if deterministic else self.acting_noise(count_rows(obs))))
+        return self.playing_head.mean(self.play(obs, None if deterministic else self.layer_noise(count_rows(obs))))
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
-        outputs = self.play(observation, None if deterministic else self.acting_noise(count_rows(observation)))
-        return self.preferences(outputs).argmax(dim=1) + int(self.action_space.start)
+        outputs = self.play(observation, None if deterministic else self.layer_noise(count_rows(observation)))
+        return self.preferences(outputs, self.playing_head).argmax(dim=1) + int(self.action_space.start)
 
     # Devices, threads and modes
 
@@ -227,15 +272,15 @@ class RainbowPolicy(BasePolicy):
         return rows * self._size >= _LARGE_WORK or self._has_convolutions
 
     def set_training_mode(self, mode: bool) -> None:
-        if self._has_modes:
+        if self._has_modes and self.q_net.training != mode:
             self.q_net.train(mode)
             self.head.train(mode)
 
     def train(self, mode: bool = True) -> Self:
         """The copies of the online network are never trained, so they stay in evaluation mode."""
         super().train(mode)
-        self.q_net_target.eval()
-        self.q_net_average.eval()
+        for frozen in (self.q_net_target, self.q_net_average, *self._head_copies()):
+            frozen.eval()
         return self
 
     # Files
@@ -267,7 +312,9 @@ class RainbowPolicy(BasePolicy):
         return super()._get_constructor_parameters() | own | self.architecture()
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        return super().load_state_dict(current_weights(state_dict), *args, **kwargs)
+        return super().load_state_dict(
+            current_weights(state_dict, has_head_copies=bool(self._head_copies())), *args, **kwargs
+        )
 
     def save(self, path: files.File) -> None:
         policy_files.write(path, self._get_constructor_parameters(), self.state_dict())

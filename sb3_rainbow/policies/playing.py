@@ -19,11 +19,11 @@ def action_values(policy: RainbowPolicy, observations: Any, explores: np.ndarray
 
     @th.no_grad()
     def rank(observations: Any, noise: th.Tensor | None) -> th.Tensor:
-        return policy.preferences(policy.play(observations, noise))
+        return policy.preferences(policy.play(observations, noise), policy.playing_head)
 
     policy.set_training_mode(False)
     rows = count_rows(observations)
-    noise = policy.acting_noise(rows) if explores.any() else None
+    noise = policy.layer_noise(rows) if explores.any() else None
     if noise is not None and not explores.all():
         noise = noise * th.as_tensor(explores[:, None], device=noise.device)
     if not policy.is_worth_a_thread(rows // 2):
@@ -44,16 +44,13 @@ def choose(values: np.ndarray, explores: np.ndarray, exploration: Exploration, e
 
 @th.no_grad()
 def q_values(policy: RainbowPolicy, observation: Any) -> np.ndarray:
-    return policy.head.mean(_outputs(policy, observation)).numpy(force=True)
+    return policy.playing_head.mean(_outputs(policy, observation)).numpy(force=True)
 
 
 @th.no_grad()
-def return_distribution(policy: RainbowPolicy, observation: Any) -> tuple[np.ndarray, np.ndarray]:
-    head = policy.head
-    if head.outputs_per_action == 1:
-        raise ValueError("With distributional=False there is no distribution: use q_values().")
-    values, probabilities = head.distribution(_outputs(policy, observation))
-    values = getattr(head, "support", values)
+def distribution(policy: RainbowPolicy, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Returns and their probabilities, both of shape (rows, actions, points). A scalar head has one point."""
+    values, probabilities = policy.playing_head.distribution(_outputs(policy, observation))
     return values.numpy(force=True).copy(), probabilities.numpy(force=True)
 
 

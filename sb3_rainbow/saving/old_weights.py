@@ -8,16 +8,23 @@ import torch as th
 from sb3_rainbow.heads import CategoricalHead, ScalarHead
 
 
-def current_weights(weights: Mapping[str, Any]) -> Mapping[str, Any]:
+def current_weights(weights: Mapping[str, Any], has_head_copies: bool) -> Mapping[str, Any]:
+    """:param has_head_copies: whether the head has parameters, and so a target copy and an average"""
     if "values.support" in weights:
         weights = _with_head_of_format_1(weights)
-    has_average = any(key.startswith("q_net_average.") for key in weights)
-    if has_average:
+    if any(key.startswith("q_net_average.") for key in weights):
         return weights
-    # Format 4 began the average. With a count of 0, the online network plays.
-    online = {key: value for key, value in weights.items() if key.startswith("q_net.")}
-    average = {key.replace("q_net.", "q_net_average.", 1): value for key, value in online.items()}
-    return {**weights, **average, "average._extra_state": th.tensor(0)}
+    # Format 4 began the average and the head's copies. With a count of 0, the online network plays.
+    added = _renamed(weights, "q_net.", "q_net_average.") | {"average._extra_state": th.tensor(0)}
+    if has_head_copies:
+        added |= _renamed(weights, "head.", "head_target.") | _renamed(weights, "head.", "head_average.")
+    return {**weights, **added}
+
+
+def _renamed(weights: Mapping[str, Any], old_prefix: str, new_prefix: str) -> dict[str, Any]:
+    return {
+        new_prefix + key.removeprefix(old_prefix): each for key, each in weights.items() if key.startswith(old_prefix)
+    }
 
 
 def _with_head_of_format_1(weights: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from sb3_rainbow.buffers.codecs import is_binary
 from sb3_rainbow.common import checks, devices
-from sb3_rainbow.networks import FlatExtractor, QNetwork
+from sb3_rainbow.networks import NO_NOISE, FlatExtractor, Noise, QNetwork
 from sb3_rainbow.policies import RainbowPolicy
 from sb3_rainbow.policies.exploration import Softmax
 from sb3_rainbow.policies.inputs import Inputs, one_hot
@@ -206,7 +206,7 @@ class SnakePolicy(RainbowPolicy):
         features = self.view(obs)
         return features[:, :-HEADING_FEATURES], features[:, -HEADING_FEATURES:].argmax(dim=1)
 
-    def outputs(self, network: QNetwork, inputs: Any, noise: th.Tensor | None = None) -> th.Tensor:
+    def outputs(self, network: QNetwork, inputs: Any, noise: Noise = NO_NOISE) -> th.Tensor:
         # The network never sees the heading, so what it learns facing one way holds for all four.
         view, headings = inputs
         turns = network(view, noise)

@@ -23,8 +23,7 @@ from sb3_rainbow.common.trees import split_rows
 from sb3_rainbow.execution import Executor
 from sb3_rainbow.heads import Evidence, Returns
 from sb3_rainbow.learner import Learner, Minibatch
-from sb3_rainbow.networks import QNetwork
-from sb3_rainbow.networks.noise import factorised_noise
+from sb3_rainbow.networks import Noise, QNetwork
 from sb3_rainbow.networks.polyak import polyak_update
 from sb3_rainbow.targets import Batch
 from sb3_rainbow.training.diagnostics import Diagnostics
@@ -77,7 +76,8 @@ class Rounds:
         rows = min(_MAX_BLOCK_ROWS, _MAX_BLOCK_VALUES // self._observation_values)
         most = max(1, int(min(_MAX_BLOCK_UPDATES, target_period / 4, rows / batch_size)))
         chunk_updates = max(size for size in range(1, most + 1) if gradient_steps % size == 0)
-        uses_second_core = self._policy.is_worth_a_thread(batch_size)
+        # The second core works on a copy of the online network, but would read a head's parameters as they change.
+        uses_second_core = self._policy.is_worth_a_thread(batch_size) and self._policy.head_target is None
         block_chunks = 1 if uses_second_core else most // chunk_updates
         layout = Layout(batch_size, chunk_updates, block_chunks, uses_second_core)
         if layout != self._layout:
@@ -130,17 +130,18 @@ class Rounds:
 
     def _check(self, chunk: Chunk, replay: Replay) -> None:
         self._diagnostics.require_finite_loss()
-        evidence = Evidence(chunk.returns, chunk.rewards, chunk.discounts, replay.n_steps, replay.reward_extremes)
+        margins = self._learner.target.reward_margins(int(self._policy.action_space.n))
+        evidence = Evidence(
+            chunk.returns, chunk.rewards, chunk.discounts, replay.n_steps, replay.reward_extremes, margins
+        )
         if self._policy.adapt_head(evidence):
             self.discard_prepared()
             self._diagnostics.forget_outputs()
 
-    def _draw_noise(self, layout: Layout) -> th.Tensor | None:
-        """For each update of a block: the draws of its own pass, and of the online and target passes of its targets."""
-        if not self._policy.noisy:
-            return None
+    def _draw_noise(self, layout: Layout) -> list[Noise]:
+        """For a block's three passes: those of its updates, and the online and target passes of its targets."""
         updates = layout.block_chunks * layout.chunk_updates
-        return factorised_noise((3, updates, self._policy.q_net.noise_size), self._policy.device)
+        return [self._policy.update_noise(updates, layout.batch_size) for _ in range(3)]
 
     def _copy_of_online(self) -> QNetwork:
         if self._online_copy is None:
@@ -149,7 +150,7 @@ class Rounds:
         return self._online_copy
 
     def _prepare_block(
-        self, replay: Replay, layout: Layout, online: QNetwork, noise: th.Tensor | None
+        self, replay: Replay, layout: Layout, online: QNetwork, noise: list[Noise]
     ) -> list[tuple[Chunk, Any]]:
         updates = layout.chunk_updates
         transitions, indices = replay.sample(layout.block_chunks * updates, layout.batch_size)
@@ -160,11 +161,11 @@ class Rounds:
     # The two functions that run on the device.
 
     @th.no_grad()
-    def _with_targets(self, transitions: Transitions, online: QNetwork, noise: th.Tensor | None) -> Chunk:
-        observations, actions, rewards, discounts, next_masks, weights = transitions
+    def _with_targets(self, transitions: Transitions, online: QNetwork, noise: list[Noise]) -> Chunk:
+        observations, actions, rewards, discounts, next_masks, masks, weights = transitions
         inputs, next_inputs = split_rows(self._policy.prepare(unpacked(observations)), 2)
-        update_noise, online_noise, target_noise = (None, None, None) if noise is None else noise
-        batch = Batch(inputs, actions, rewards, discounts, next_inputs, next_masks)
+        update_noise, online_noise, target_noise = noise
+        batch = Batch(inputs, actions, rewards, discounts, next_inputs, next_masks, masks)
         returns, targets = self._executor.call(self._learner.compute_targets, batch, online, online_noise, target_noise)
         return Chunk(Minibatch(inputs, actions, targets, weights, update_noise), returns, rewards, discounts)
 

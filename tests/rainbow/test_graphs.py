@@ -23,6 +23,7 @@ from toy_envs import Sampled, reloaded, snakes, tiny_model, weights
 from sb3_rainbow import EvaluationCallback, GymnasiumVecEnv, HoldThenDecay, PeriodicResetCallback, RainbowDQN, evaluate
 from sb3_rainbow.buffers.codecs import ArrayCodec
 from sb3_rainbow.heads import Returns
+from sb3_rainbow.networks import ImpalaCNN
 from sb3_rainbow.policies.risk import CVaR
 from sb3_rainbow.targets import DoubleQ
 
@@ -103,8 +104,11 @@ MIXED = spaces.Dict(
     x=spaces.Box(-1, 1, (2,), np.float64),
 )
 FEW = {"net_arch": [8]}
+IMPALA = {"features_extractor_class": ImpalaCNN, "features_extractor_kwargs": {"width": 1}}
 CASES = {
-    **{head: {"head": head} for head in ("categorical", "scalar", "quantile", "hl_gauss")},
+    **{head: {"head": head} for head in ("categorical", "scalar", "quantile", "hl_gauss", "iqn")},
+    "Munchausen": {"make_env": snakes, "policy": "SnakePolicy", "target": "munchausen", "use_masking": True},
+    "Impala": {"make_env": snakes, "policy": "CnnPolicy", "head": "iqn", "policy_kwargs": FEW | IMPALA},
     "no parts": dict.fromkeys(("double", "dueling", "noisy", "distributional", "prioritized"), False),
     "snake": {"make_env": snakes, "policy": "SnakePolicy"},
     "snake on planes": {"make_env": lambda: snakes(observation="planes", actions="absolute"), "policy": "SnakePolicy"},

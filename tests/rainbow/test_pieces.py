@@ -81,7 +81,7 @@ def test_the_average_trails_a_steady_drift_by_its_horizon(horizon):
     policy = tiny_model().policy
     for update in range(1, 4001):
         th.nn.init.constant_(policy.q_net.output_layer.bias, update)
-        policy.average.take_in(policy.q_net, policy.q_net_average, 1, horizon)
+        policy.update_average(1, horizon)
     assert 4000 - last_bias(policy.playing_network) == pytest.approx(horizon, rel=0.03)
 
 

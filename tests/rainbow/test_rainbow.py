@@ -16,7 +16,7 @@ from toy_envs import Sampled, reloaded, snakes, tiny_model, weights
 from sb3_rainbow import GymnasiumVecEnv, HoldThenDecay, PrioritizedReplayBuffer, RainbowDQN
 from sb3_rainbow.heads import Returns
 from sb3_rainbow.learner import Minibatch
-from sb3_rainbow.networks import NoisyLinear
+from sb3_rainbow.networks import Noise, NoisyLinear
 
 PARTS = ["double", "dueling", "noisy", "distributional", "prioritized", "n_steps"]
 
@@ -113,7 +113,7 @@ def test_importance_weights_scale_gradients_and_not_priorities(distributional):
     policy, inputs, results = model.policy, th.randn(8, 4), []
     targets = policy.head.encode(Returns(th.rand(8, 1), th.ones(8, 1)))
     for weight in (1.0, 0.1):
-        result = model.learner.update(Minibatch(inputs, th.arange(8) % 2, targets, th.full((8,), weight), None))
+        result = model.learner.update(Minibatch(inputs, th.arange(8) % 2, targets, th.full((8,), weight), Noise()))
         results.append((result.priorities, policy.q_net.output_layer.weight.grad.clone()))
     assert th.equal(results[0][0], results[1][0])
     th.testing.assert_close(0.1 * results[0][1], results[1][1])

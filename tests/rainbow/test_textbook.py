@@ -8,7 +8,7 @@ import torch as th
 from textbook import TextbookRainbow
 from toy_envs import tiny_model
 
-from sb3_rainbow.training import rounds
+from sb3_rainbow.policies import base
 
 UPDATES, BATCH = 36, 8
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
@@ -36,12 +36,12 @@ def test_updates_are_the_textbooks(period, together, compile, monkeypatch):
     start = policy.q_net.output_layer.weight.clone()
     samples, draws = [], []
     monkeypatch.setattr(buffer, "sample_batches", noting(samples, buffer.sample_batches))
-    monkeypatch.setattr(rounds, "factorised_noise", noting(draws, rounds.factorised_noise))
+    monkeypatch.setattr(base, "factorised_noise", noting(draws, base.factorised_noise))
 
     for done in range(together, UPDATES + 1, together):
         masses = buffer.tree.leaves.copy()
         model.train(together, BATCH)
-        (transitions, indices), (noise, online_noise, target_noise) = samples.pop(), draws.pop().double()
+        (transitions, indices), (noise, online_noise, target_noise) = samples.pop(), th.stack(draws[-3:]).double()
         states, next_states = th.tensor(transitions.observations).chunk(2)
         rewards, discounts = transitions.rewards.ravel().tolist(), transitions.discounts.ravel().tolist()
         targets = [

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from sb3_rainbow import RainbowDQN
+from sb3_rainbow.policies import playing
 
 BACKGROUND = (17, 20, 31)
 _TEXT = (226, 230, 240)
@@ -34,11 +35,8 @@ class Explainer:
 
     def _returns(self, observations: Any) -> tuple[np.ndarray, np.ndarray]:
         """Values and probabilities for the first game, both of shape (actions, points)."""
-        if self._model.policy.head.outputs_per_action == 1:
-            values = self._model.q_values(observations)[0][:, None]
-            return values, np.ones_like(values)
-        values, probabilities = self._model.return_distribution(observations)
-        return np.broadcast_to(values, probabilities.shape)[0], probabilities[0]
+        values, probabilities = playing.distribution(self._model.policy, observations)
+        return values[0], probabilities[0]
 
     def beside(self, game: Image.Image, observations: Any, action: int, allowed: np.ndarray | None) -> Image.Image:
         values, probabilities = self._returns(observations)

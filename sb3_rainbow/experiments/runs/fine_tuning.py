@@ -71,6 +71,7 @@ class StartModel:
         if isinstance(self.model, RainbowDQN):  # Training goes on from the weights that played, and not the latest.
             policy = self.model.policy
             policy.q_net.load_state_dict(policy.playing_network.state_dict())
+            policy.head.load_state_dict(policy.playing_head.state_dict())
         weights = {"policy": self.model.get_parameters()["policy"]}
         try:
             model.set_parameters(model.get_parameters() | weights)

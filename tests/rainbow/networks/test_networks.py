@@ -26,15 +26,15 @@ def test_acting_noise_is_exact_in_each_row_and_independent_between_rows_at_each_
     assert_independent_signed_roots_of_normals(draws[:, :, 3])
 
 
-@pytest.mark.parametrize("draws", [1, 2, 4])
+@pytest.mark.parametrize("draws", [1, 2, 16, 64])
 def test_noisy_layer_equals_explicit_weight_matrices(draws):
-    layer, inputs, noise = NoisyLinear(5, 3), th.randn(4, 5), th.randn(draws, 8)
+    layer, inputs, noise = NoisyLinear(5, 3), th.randn(64, 5), th.randn(draws, 8)
     th.nn.init.uniform_(layer.weight_sigma), th.nn.init.uniform_(layer.bias_sigma)
     expected = [
         (layer.weight + layer.weight_sigma * th.outer(draw[5:], draw[:5])) @ row
         + layer.bias
         + layer.bias_sigma * draw[5:]
-        for row, draw in zip(inputs, noise.repeat_interleave(4 // draws, dim=0), strict=True)
+        for row, draw in zip(inputs, noise.repeat_interleave(64 // draws, dim=0), strict=True)
     ]
     th.testing.assert_close(layer.eval()(inputs, noise[:, :5], noise[:, 5:]), th.stack(expected))
 

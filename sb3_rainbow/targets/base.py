@@ -1,4 +1,4 @@
-"""What each transition's return should be, by the networks' own account of the state that it leads to."""
+"""The interface of a target, and what it is given."""
 
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch as th
 
 from sb3_rainbow.common.parts import Part
-from sb3_rainbow.heads import Returns
-from sb3_rainbow.networks import QNetwork
+from sb3_rainbow.heads import Head, Returns
+from sb3_rainbow.networks import Noise, QNetwork
 from sb3_rainbow.policies import RainbowPolicy
 
 
@@ -20,18 +20,19 @@ class Batch(NamedTuple):
     discounts: th.Tensor  # (n, 1), for the value of next_inputs; 0 past a terminal state.
     next_inputs: Any
     next_masks: th.Tensor | None  # (n, actions), True where an action is allowed.
+    masks: th.Tensor | None  # The same for the states in which the actions were taken.
 
 
 class Networks:
     """What a :class:`Target` may ask of the online and target networks.
 
     Outputs have the shape (n, actions, outputs per action). Each network has fresh noise of its own for each update.
+    ``target_head`` reads the target network's outputs. It is ``head`` itself, unless that has parameters.
     """
 
-    def __init__(
-        self, policy: RainbowPolicy, online: QNetwork, online_noise: th.Tensor | None, target_noise: th.Tensor | None
-    ) -> None:
+    def __init__(self, policy: RainbowPolicy, online: QNetwork, online_noise: Noise, target_noise: Noise) -> None:
         self.head = policy.head
+        self.target_head = policy.target_head
         self._policy = policy
         self._online = online
         self._online_noise = online_noise
@@ -43,12 +44,16 @@ class Networks:
     def target(self, inputs: Any) -> th.Tensor:
         return self._policy.outputs(self._policy.q_net_target, inputs, self._target_noise)
 
-    def best_actions(self, outputs: th.Tensor, masks: th.Tensor | None) -> th.Tensor:
-        """The allowed action that ranks first, by its mean return or by the model's risk."""
-        values = self._policy.preferences(outputs)
-        if masks is not None:
-            values = values.masked_fill(~masks, -th.inf)
-        return values.max(dim=1).indices
+    def preferences(self, outputs: th.Tensor, masks: th.Tensor | None, head: Head | None = None) -> th.Tensor:
+        """What actions are ranked by: their mean return, or the model's risk. Masked ones have -inf.
+
+        :param head: the one that reads these outputs; by default, ``head``
+        """
+        values = self._policy.preferences(outputs, head)
+        return values if masks is None else values.masked_fill(~masks, -th.inf)
+
+    def best_actions(self, outputs: th.Tensor, masks: th.Tensor | None, head: Head | None = None) -> th.Tensor:
+        return self.preferences(outputs, masks, head).max(dim=1).indices
 
 
 def of_actions(outputs: th.Tensor, actions: th.Tensor) -> th.Tensor:
@@ -74,23 +79,6 @@ class Target(Part, ABC):
     def __call__(self, batch: Batch, networks: Networks) -> Returns:
         """The distribution that each transition's return is trained towards."""
 
-
-class MaxQ(Target):
-    """The target network picks the next action and values it (Mnih et al. 2015)."""
-
-    def __call__(self, batch: Batch, networks: Networks) -> Returns:
-        outputs = networks.target(batch.next_inputs)
-        best = networks.best_actions(outputs, batch.next_masks)
-        return backed_up(batch, networks.head.distribution(of_actions(outputs, best)))
-
-
-class DoubleQ(Target):
-    """The online network picks the next action, and the target network values it (van Hasselt et al. 2016)."""
-
-    def __call__(self, batch: Batch, networks: Networks) -> Returns:
-        best = networks.best_actions(networks.online(batch.next_inputs), batch.next_masks)
-        outputs = networks.target(batch.next_inputs)
-        return backed_up(batch, networks.head.distribution(of_actions(outputs, best)))
-
-
-TARGETS: dict[str, type[Target]] = {"max_q": MaxQ, "double_q": DoubleQ}
+    def reward_margins(self, n_actions: int) -> tuple[float, float]:
+        """The most that it takes off a reward, and the most that it adds. A fitted support makes room for these."""
+        return 0.0, 0.0
