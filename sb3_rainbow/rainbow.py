@@ -414,7 +414,7 @@ class RainbowDQN(OffPolicyAlgorithm):
 
     # One vector step
 
-    def collect_rollouts(  # type: ignore[override]
+    def collect_rollouts(
         self, env: VecEnv, callback: BaseCallback, train_freq: TrainFreq, *_: Any, log_interval: int | None = None
     ) -> RolloutReturn:
         """Step the envs and store what happens. SB3's own loop visits every env in Python at every step."""

@@ -104,6 +104,8 @@ class RunPlan:
         extends_a_finished_run = 0 < self.progress.end <= now
         if carries_on:
             self.progress = self.progress.ending_at(end, now)
+        elif extends_a_finished_run and planned > 0:  # The schedule stands where it would in one run of that budget.
+            self.progress = Ramp(self.start, end)
         else:
             self.start = now
             self.progress = Ramp(now, end)
@@ -113,7 +115,7 @@ class RunPlan:
             self.epsilon_ramp = self.epsilon_ramp.ending_at(self._end_of_exploration(settings, n_envs), now)
         if settings.prioritized:
             self._lay_out_beta(settings, n_envs, updates, warm_up)
-        if extends_a_finished_run and callable(settings.learning_rate):
+        if extends_a_finished_run and planned <= 0 and callable(settings.learning_rate):
             warnings.warn(
                 "This learn() call extends a finished run, so the learning rate's schedule starts over. To train in "
                 "pieces, use a constant rate, or declare the whole budget with planned_timesteps=TOTAL.",

@@ -26,7 +26,13 @@ _DEATH = "snake_gym.penalties:DeathPenalty"
 _LARGEST = (20, 20)  # Among a preset's sizes, it stands for the env's own board.
 
 # docs/presets.md gives each preset as Python, with its reasons. Evaluation always uses the default rules.
-_FEW_GAMES: dict[str, Any] = {"n_envs": 256, "buffer_size": 500_000, "noisy": False, "prioritized": False}
+_FEW_GAMES: dict[str, Any] = {
+    "n_envs": 256,
+    "buffer_size": 500_000,
+    "noisy": False,
+    "prioritized": False,
+    "peak_learning_rate": 1e-3,
+}
 _LONG = {"n_envs": 512, "buffer_size": 1_000_000, "batch_size": 512, "gradient_steps": 1}
 _SELF_TAUGHT = _FEW_GAMES | {
     "training_env_kwargs": {"win_reward": 15, "starvation_kills": True},

@@ -41,6 +41,14 @@ def test_a_vast_budget_that_is_stopped_ends_with_the_weights_of_one_call(name):
     np.testing.assert_array_equal(weights(model), whole)
 
 
+def test_a_larger_declared_budget_puts_the_schedule_where_one_run_would_have_it():
+    model = tiny_model(learning_rate=lambda remaining: remaining / 100).learn(60)
+    model.planned_timesteps = 100
+    with warnings.catch_warnings(action="error"):
+        model.learn(10, reset_num_timesteps=False)
+    assert model.current_learning_rate == pytest.approx(0.3 / 100)
+
+
 def test_a_vast_budget_has_a_log():
     model, rows = tiny_model(snakes(64), "SnakePolicy", gradient_steps=0), Rows()
     model.set_logger(Logger(None, [rows]))

@@ -190,6 +190,8 @@ class Run:
         if not settings.is_rainbow:
             callbacks.append(LogBySteps(settings.steps))
             options["log_interval"] = None
+        elif model.num_timesteps and not model.remaining_timesteps and callable(model.learning_rate):
+            model.planned_timesteps = settings.steps  # An extension, whose schedule should not start over.
         try:
             model.learn(settings.steps - model.num_timesteps, callbacks, **options)
         except FloatingPointError:
