@@ -102,7 +102,7 @@ def measure() -> dict[str, object]:
         (model.learner, "update", "gradient steps"),
         (model.learner, "compute_targets", "targets"),
         (model, "_sample_action", "acting"),
-        (model.actor, "start_ranking", "acting"),
+        (model.actor, "request_preferences", "acting"),
         (model.policy, "prepare", "cutting the view"),
         (model, "_store_transition", "replay"),
         (model.replay_buffer, "sample_batches", "replay"),

@@ -52,16 +52,16 @@ def _idle_the_device(model: Any, games: Any) -> None:
     from sb3_rainbow.execution.safety import Snapshot
 
     mock.patch("sb3_rainbow.common.devices.is_host", lambda device: False).start()
-    run, stubs = model.executor.run, {}
+    run, stubs = model.executor.run_graphed, {}
 
     def replay(function: Callable[..., Any], *arguments: Any) -> Any:
         _send(*(array for array in arrays_in(arguments) if isinstance(array, np.ndarray)))
-        if function == model.actor._rank_all:
+        if function == model.actor._preferences_of_all:
             return _values_that_avoid_crashes(games)
         return stubs.setdefault(function, _first_result(run))(function, *arguments)
 
     snapshot = Snapshot(model.policy, [model.learner])
-    model.executor.run = replay
+    model.executor.run_graphed = replay
     model.policy.acting_noise = _first_result(model.policy.acting_noise)
     model.rounds._draw_noise = _first_result(model.rounds._draw_noise)
     model.executor.refresh = lambda parts: snapshot.is_stale()

@@ -1,5 +1,6 @@
 """Which action each training env takes: warm-up, exploration and masks."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch as th
 
 from sb3_rainbow.buffers.codecs import ArrayCodec, Packed, unpacked
 from sb3_rainbow.common import devices
-from sb3_rainbow.common.trees import split_rows
+from sb3_rainbow.common.threads import in_two_halves
 from sb3_rainbow.execution import Executor
 from sb3_rainbow.networks import Noise
 from sb3_rainbow.policies import RainbowPolicy
@@ -33,7 +34,7 @@ class Actor:
     def observe(self, observations: Any) -> None:
         self.observations = observations
         self._bits: np.ndarray | None = None
-        self.ranking: devices.Download | None = None  # The actions' values, if they were asked for ahead of time.
+        self.pending_preferences: devices.Download | None = None  # If they were asked for ahead of time.
 
     def bits(self) -> np.ndarray:
         """The observations at one bit a value. Acting and replay share these, so each board is packed once."""
@@ -49,28 +50,28 @@ class Actor:
         return self.search.actions(self._allowed())
 
     def actions(self, exploration: Exploration, epsilon: float) -> np.ndarray:
-        self.start_ranking()
-        assert self.ranking is not None
-        values = self.ranking.result()
-        self.ranking = None
+        self.request_preferences()
+        assert self.pending_preferences is not None
+        values = self.pending_preferences.result()
+        self.pending_preferences = None
         if self.masks is not None:
             values = np.where(self.masks, values, -np.inf)
         return exploration(values, epsilon)
 
-    def start_ranking(self) -> None:
-        """Ask the device for the actions' values, and do not wait for them.
+    def request_preferences(self) -> None:
+        """Ask the device for the numbers that actions are chosen by, and do not wait for them.
 
         Asked before a round of updates, a GPU answers first. The host then steps the envs while the GPU trains.
         """
-        if self.ranking is not None:
+        if self.pending_preferences is not None:
             return
         policy = self._policy
         policy.set_training_mode(False)
         observations = policy.as_batch(self.observations)[0]
         if self.codec is not None and not devices.is_host(policy.device):
             observations = Packed(self.bits(), self.codec.shape)
-        values = self._executor.run(self._rank_all, observations, policy.acting_noise(self.n_envs))
-        self.ranking = devices.Download(values)
+        values = self._executor.run_graphed(self._preferences_of_all, observations, policy.acting_noise(self.n_envs))
+        self.pending_preferences = devices.Download(values)
 
     def _allowed(self) -> np.ndarray:
         if self.masks is not None:
@@ -79,17 +80,16 @@ class Actor:
 
     # These run on the device.
 
-    def _rank_all(self, observations: Any, noise: Noise) -> th.Tensor:
+    def _preferences_of_all(self, observations: Any, noise: Noise) -> th.Tensor:
         if not self._policy.is_worth_a_thread(self.n_envs // 2):
-            return self._rank(observations, noise)
-        first, second = split_rows((observations, noise), 2)
-        return th.cat(self._executor.side_by_side("acting", lambda: self._rank(*first), lambda: self._rank(*second)))
+            return self._preferences(observations, noise)
+        return in_two_halves(self._preferences, (observations, noise), partial(self._executor.side_by_side, "acting"))
 
-    def _rank(self, observations: Any, noise: Noise) -> th.Tensor:
+    def _preferences(self, observations: Any, noise: Noise) -> th.Tensor:
         with th.no_grad():
             inputs = self._policy.prepare(unpacked(observations))
-            return self._executor.call(self._preferences, inputs, noise)
+            return self._executor.call_compiled(self._through_network, inputs, noise)
 
-    def _preferences(self, inputs: Any, noise: Noise) -> th.Tensor:
+    def _through_network(self, inputs: Any, noise: Noise) -> th.Tensor:
         policy = self._policy
         return policy.preferences(policy.outputs(policy.q_net, inputs, noise))

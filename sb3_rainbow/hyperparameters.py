@@ -88,7 +88,7 @@ class Hyperparameters:
     train_freq: TrainFreq = _declare(_train_freq, touches="pacing")
     gradient_steps: int = _declare(partial(checks.whole_number, low=-1), touches="pacing")
     n_steps: int = _declare(_count, touches="returns")
-    target_update_gradient_steps: int = _declare(_count)
+    target_update_gradient_steps: int | None = _declare(_count)
     double: bool = _declare(checks.switch, True, touches="returns", needs="has_default_target")
     dueling: bool = _declare(checks.switch, True, touches="weights")
     noisy: bool = _declare(checks.switch, True, touches="weights")
@@ -98,7 +98,7 @@ class Hyperparameters:
     target: Target | None = _declare(partial(_part, Target, TARGETS), touches="returns")
     exploration: Exploration | None = _declare(partial(_part, Exploration, EXPLORATIONS))
     risk: Risk | None = _declare(partial(_part, Risk, RISKS), touches="returns", needs="can_weigh_risk")
-    use_masking: bool = _declare(checks.switch, False, touches="weights")
+    use_masking: bool = _declare(checks.switch, False, touches="built")
     n_atoms: int = _declare(partial(checks.whole_number, low=2), 51, touches="weights", needs="has_atoms")
     v_min: float | None = _declare(checks.number, touches="range", needs="has_range")
     v_max: float | None = _declare(checks.number, touches="range", needs="has_range")
@@ -181,6 +181,8 @@ class Hyperparameters:
         touched = set()
         for name in different:
             touched.update(DECLARED[name].metadata["touches"].split())
+            if "built" in touched:
+                raise ValueError(f"{name} cannot be changed once the model is built: make a new model.")
             if "weights" in touched:
                 raise ValueError(f"The weights need {name}={getattr(self, name)!r}, not {getattr(new, name)!r}.")
         new_keys = [key for key in new._stated_keys() if key not in self._stated_keys()]
@@ -263,9 +265,9 @@ class Hyperparameters:
 
     def target_period(self, n_envs: int) -> float:
         """Updates between copies to the target network."""
-        if self.target_update_interval is None:
+        if self.target_update_gradient_steps is not None:
             return self.target_update_gradient_steps
-        return max(self.target_update_interval, n_envs) / self.transitions_per_update(n_envs)
+        return max(self.target_update_interval or 0, n_envs) / self.transitions_per_update(n_envs)
 
     def chosen_exploration(self) -> Exploration:
         return self.exploration or (Greedy() if self.noisy else EpsilonGreedy())

@@ -35,6 +35,7 @@ from sb3_rainbow.actor import Actor
 from sb3_rainbow.buffers import replay
 from sb3_rainbow.buffers.codecs import ArrayCodec, is_binary
 from sb3_rainbow.common import checks, devices, generators
+from sb3_rainbow.common.counting import passes_a_multiple
 from sb3_rainbow.common.files import File
 from sb3_rainbow.common.optimizers import require_finite_weights
 from sb3_rainbow.common.threads import two_sides
@@ -235,6 +236,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         self._is_mid_step = False  # The envs have stepped, and the buffer does not have that step yet.
         self._logs_by_steps = False
         self._mask_reader: MaskReader | None = None
+        self._stepped_env: Any = None  # The env, as training steps it.
         if _init_setup_model:
             self._setup_model()
 
@@ -263,14 +265,13 @@ class RainbowDQN(OffPolicyAlgorithm):
             self.actor.masks = self._mask_reader.current(self._last_obs)
         self._logs_by_steps = log_interval == "auto"
         episodes_per_log = None if log_interval == "auto" else log_interval
-        env = for_collecting(self.env, self.hyperparameters.use_masking)
         self.is_learning = True
         try:
             with self.sharing_cores(), repeatable_convolutions():
                 callback.on_training_start(locals(), globals())
                 goes_on = True
                 while goes_on and self.num_timesteps < total_timesteps:
-                    goes_on = self._collect_and_train(env, total_timesteps, callback, episodes_per_log)
+                    goes_on = self._collect_and_train(total_timesteps, callback, episodes_per_log)
                 if replay.stored(self.replay_buffer) >= _FEWEST_TO_TRAIN_ON:
                     self._make_owed_updates()
         finally:
@@ -292,24 +293,15 @@ class RainbowDQN(OffPolicyAlgorithm):
             raise ValueError("This model has no env to learn from: use load(path, env) or set_env(env).")
         settings = self.hyperparameters
         buffer = self.replay_buffer
-        normaliser = self._vec_normalize_env
-        if normaliser is not None and normaliser.observation_space != self.observation_space:
-            raise ValueError("A wrapper outside VecNormalize changes the observations: apply VecNormalize last.")
-        if settings.train_freq.unit is TrainFrequencyUnit.EPISODE and self.n_envs > 1:
-            raise ValueError(f"train_freq in episodes needs one env, and there are {self.n_envs}: count it in steps.")
-        require_readable_observations(self.policy, self.env)
+        self._connect_to_env()
         if not self._is_seeded:
             self.set_random_seed(settings.seed)
         replay.set_returns(buffer, settings.gamma, settings.n_steps)
+        self.rounds.note_buffer(buffer)
         warm_up = max(0, self._warm_up_left())
         self.plan.lay_out(settings, timesteps, self.n_envs, self._n_updates, warm_up, is_new)
         self._current_progress_remaining = self.plan.progress_remaining
 
-        is_normalised = normaliser is not None and normaliser.norm_obs
-        is_packed = is_binary(self.observation_space) and not is_normalised
-        self.actor.n_envs = self.n_envs
-        self.actor.codec = ArrayCodec(self.observation_space) if is_packed else None
-        self._mask_reader = MaskReader(self.env) if settings.use_masking else None
         self._stats_window_size = settings.stats_window_size or max(100, self.n_envs)
         self.ep_info_buffer = deque(self.ep_info_buffer or (), self._stats_window_size)
         self.ep_success_buffer = deque(self.ep_success_buffer or (), self._stats_window_size)
@@ -319,12 +311,27 @@ class RainbowDQN(OffPolicyAlgorithm):
             self.actor.masks = None
         self.diagnostics.start_interval(self.plan.timesteps)
 
+    def _connect_to_env(self) -> None:
+        settings = self.hyperparameters
+        normaliser = self._vec_normalize_env
+        if normaliser is not None and normaliser.observation_space != self.observation_space:
+            raise ValueError("A wrapper outside VecNormalize changes the observations: apply VecNormalize last.")
+        if settings.train_freq.unit is TrainFrequencyUnit.EPISODE and self.n_envs > 1:
+            raise ValueError(f"train_freq in episodes needs one env, and there are {self.n_envs}: count it in steps.")
+        require_readable_observations(self.policy, self.env)
+        is_normalised = normaliser is not None and normaliser.norm_obs
+        is_packed = is_binary(self.observation_space) and not is_normalised
+        self.actor.n_envs = self.n_envs
+        self.actor.codec = ArrayCodec(self.observation_space) if is_packed else None
+        self._mask_reader = MaskReader(self.env) if settings.use_masking else None
+        self._stepped_env = for_collecting(self.env, settings.use_masking)
+
     def _warm_up_left(self) -> int:
         """The transitions still to come with no update, or below 0. A loaded model has had its warm-up."""
         seen = max(self.plan.timesteps, replay.stored(self.replay_buffer))
         return replay.warm_up(self.replay_buffer, self.hyperparameters.learning_starts) - seen
 
-    def _collect_and_train(self, env: VecEnv, total_timesteps: int, callback: Any, log_interval: int | None) -> bool:
+    def _collect_and_train(self, total_timesteps: int, callback: Any, log_interval: int | None) -> bool:
         """Returns whether to go on. Rounds follow the model's own count of steps, so a budget can end anywhere."""
         frequency, unit = self.hyperparameters.train_freq
         already_collected = 0
@@ -334,7 +341,7 @@ class RainbowDQN(OffPolicyAlgorithm):
             steps_in_budget = math.ceil((total_timesteps - self.num_timesteps) / self.n_envs)
             count = min(frequency - already_collected, steps_in_budget)
         rollout = self.collect_rollouts(
-            env, callback, TrainFreq(count, unit), self.replay_buffer, log_interval=log_interval
+            self._stepped_env, callback, TrainFreq(count, unit), self.replay_buffer, log_interval=log_interval
         )
 
         settings = self.hyperparameters  # A callback may have changed them.
@@ -360,15 +367,16 @@ class RainbowDQN(OffPolicyAlgorithm):
             return
         with self.sharing_cores(), repeatable_convolutions():
             self._train(gradient_steps, batch_size)
-        self.rounds.write_priorities(self._replay())
+        self._write_priorities()
 
     def _train(self, gradient_steps: int, batch_size: int) -> None:
         settings = self.hyperparameters
+        self.rounds.note_buffer(self.replay_buffer)
         self.executor.set_learning_rate(self.current_learning_rate)
         self._refresh_executor()
         if self.is_learning and self._acts_by_network():
-            self.actor.start_ranking()
-        chunk_updates = self.rounds.plan(gradient_steps, batch_size, settings.target_period(self.n_envs))
+            self.actor.request_preferences()
+        chunk_updates = self.rounds.lay_out(gradient_steps, batch_size, settings.target_period(self.n_envs))
         for _ in range(gradient_steps // chunk_updates):
             if settings.prioritized:
                 self.replay_buffer.beta = self.beta
@@ -376,15 +384,21 @@ class RainbowDQN(OffPolicyAlgorithm):
             self._count_updates(chunk_updates)
 
     def _count_updates(self, new_updates: int) -> None:
-        """The target network and the average follow this count."""
+        """The average follows this count. So does the target network, unless :meth:`_on_step` copies it by steps."""
         settings = self.hyperparameters
         self._n_updates += new_updates
         self.has_learned = True
         period = settings.target_update_gradient_steps
-        if period is not None and self._n_updates % period < new_updates:
+        if period is not None and passes_a_multiple(self._n_updates - new_updates, self._n_updates, period):
             self.policy.update_target(settings.tau)
         if settings.averaged_updates > 1:
             self.policy.update_average(new_updates, settings.averaged_updates)
+
+    def _write_priorities(self) -> None:
+        """Those of the last updates, which would otherwise wait for the next."""
+        if self.replay_buffer is not None:
+            self.rounds.note_buffer(self.replay_buffer)
+            self.rounds.write_priorities(self._replay())
 
     def _replay(self) -> replay.Replay:
         settings = self.hyperparameters
@@ -404,7 +418,7 @@ class RainbowDQN(OffPolicyAlgorithm):
     def discard_prepared_work(self) -> None:
         """Call this after changing the weights in mid-run. The next few targets and actions are worked out ahead."""
         self.rounds.discard_prepared()
-        self.actor.ranking = None
+        self.actor.pending_preferences = None
 
     def sharing_cores(self) -> AbstractContextManager[None]:
         """Inside this, the model puts a second core to work in its own way, and not through torch's threads."""
@@ -441,7 +455,7 @@ class RainbowDQN(OffPolicyAlgorithm):
     def _sample_action(self, *_: Any, **__: Any) -> tuple[np.ndarray, np.ndarray]:
         self._is_mid_step = True
         if self._acts_by_network():
-            if self.actor.ranking is None:
+            if self.actor.pending_preferences is None:
                 self._refresh_executor()
             actions = self.actor.actions(self.hyperparameters.chosen_exploration(), self.exploration_rate)
         elif self._is_warming_up():
@@ -463,8 +477,9 @@ class RainbowDQN(OffPolicyAlgorithm):
         ended = [infos[env] for env in dones.nonzero()[0].tolist()]
         if ended:
             self._update_info_buffer(ended, np.ones(len(ended), bool))
+            before = self._episode_num
             self._episode_num += len(ended)
-            if log_interval is not None and self._episode_num % log_interval < len(ended):
+            if log_interval is not None and passes_a_multiple(before, self._episode_num, log_interval):
                 self.dump_logs()
         return len(ended)
 
@@ -606,9 +621,10 @@ class RainbowDQN(OffPolicyAlgorithm):
         if asks_for_epsilon and "exploration" in self.defaulted and not self.hyperparameters.uses_epsilon:
             changes = {"exploration": "epsilon_greedy"} | changes
         settings, touched = self.hyperparameters.changed(changes, self._defaults(), self.n_envs)
-        Executor.require_tools(self.device, settings.compile)
+        if changes.get("compile"):
+            Executor.require_compiler()
         if self.replay_buffer is not None and "replay" in touched:
-            self.rounds.write_priorities(self._replay())
+            self._write_priorities()
             self.replay_buffer = replay.refilled(self.make_buffer(settings), self.replay_buffer)
         elif self.replay_buffer is not None and "returns" in touched:
             replay.set_returns(self.replay_buffer, settings.gamma, settings.n_steps)
@@ -630,8 +646,10 @@ class RainbowDQN(OffPolicyAlgorithm):
     def _pass_on_settings(self) -> None:
         settings = self.hyperparameters
         self.policy.risk = settings.risk
-        self.learner.target = settings.chosen_target()
-        self.learner.max_grad_norm = settings.max_grad_norm
+        if settings.target is not None or settings.chosen_target() != self.learner.target:
+            self.learner.target = settings.chosen_target()  # A new object, even an equal one, makes graphs stale.
+        if settings.max_grad_norm != self.learner.max_grad_norm:
+            self.learner.max_grad_norm = settings.max_grad_norm
         self.executor.configure(settings.cuda_graph, settings.compile)
         if settings.averaged_updates == 1:
             self.policy.average.updates = 0
@@ -740,6 +758,8 @@ class RainbowDQN(OffPolicyAlgorithm):
         if self.replay_buffer is not None and env.num_envs != self.n_envs:
             raise ValueError(f"The model has {self.n_envs} envs: to change their number, use load(path, env).")
         self._adopt(env)
+        if self.is_learning:
+            self._connect_to_env()
         if force_reset:
             self._last_obs = None
         if self.replay_buffer is None:
@@ -791,7 +811,8 @@ class RainbowDQN(OffPolicyAlgorithm):
             self.defaulted = {name for name in NAMES if getattr(self.hyperparameters, name) is None}
             self.adopt_hyperparameters(self.hyperparameters.for_a_new_model(self._defaults(), self.n_envs))
             self.set_random_seed(self.hyperparameters.seed)
-            Executor.require_tools(self.device, self.hyperparameters.compile)
+            if self.hyperparameters.compile:
+                Executor.require_compiler()
         settings = self.hyperparameters
         arguments = settings.policy_arguments(self.policy_class) | self.architecture
         self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
@@ -881,7 +902,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         This model's ``gamma``, ``n_steps`` and ``prioritized`` apply. One that has not trained yet starts
         from equal priorities.
         """
-        self.rounds.write_priorities(self._replay())
+        self._write_priorities()
         buffers.load_into(self, path)
         self.discard_prepared_work()
 

@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from sb3_rainbow.common import checks
+from sb3_rainbow.common.counting import passes_a_multiple
 from sb3_rainbow.common.optimizers import forget_optimizer_state
 from sb3_rainbow.policies import RainbowPolicy
 
@@ -173,7 +174,7 @@ class PeriodicResetCallback(BaseCallback):
     def _on_rollout_start(self) -> None:
         record = self._record
         updates = self.model._n_updates
-        is_due = updates // self.every_gradient_steps > record["at"] // self.every_gradient_steps
+        is_due = passes_a_multiple(record["at"], updates, self.every_gradient_steps)
         if is_due and (self.max_resets is None or record["count"] < self.max_resets):
             reset_networks(self.model, self.last_layers, self.shrink)
             record.update(count=record["count"] + 1, at=updates)

@@ -113,8 +113,7 @@ class RunPlan:
 
         if settings.epsilon_follows_budget or not self.epsilon_ramp.end:
             self.epsilon_ramp = self.epsilon_ramp.ending_at(self._end_of_exploration(settings, n_envs), now)
-        if settings.prioritized:
-            self._lay_out_beta(settings, n_envs, updates, warm_up)
+        self._lay_out_beta(settings, n_envs, updates, warm_up)
         if extends_a_finished_run and planned <= 0 and callable(settings.learning_rate):
             warnings.warn(
                 "This learn() call extends a finished run, so the learning rate's schedule starts over. To train in "
@@ -135,7 +134,7 @@ class RunPlan:
         last_update = self._last_update(settings, n_envs, updates, warm_up)
         if stated is not None:
             horizon = stated
-        elif settings.planned_timesteps is None:
+        elif settings.planned_timesteps is None or (last_update is None and not settings.prioritized):
             horizon = DEFAULT_BETA_UPDATES
         elif last_update is not None:
             horizon = last_update
@@ -143,7 +142,7 @@ class RunPlan:
             raise ValueError("With train_freq in episodes, the number of updates is unknown: set beta_anneal_steps.")
         self.beta_ramp = self.beta_ramp.ending_at(horizon, updates)
 
-        if stated is not None and last_update is not None and updates < stated < last_update / 10:
+        if settings.prioritized and stated and last_update and updates < stated < last_update / 10:
             warnings.warn(
                 f"beta_anneal_steps={stated:,} ends {stated / last_update:.1%} of the way through this run, which "
                 f"makes {last_update:,} gradient steps ({self.remaining:,} transitions / {n_envs} envs / "

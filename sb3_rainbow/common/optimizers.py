@@ -26,8 +26,10 @@ def make_optimizer(
     return kind(parameters, **ours | arguments)
 
 
-def can_take_tensor_rate(optimizer: th.optim.Optimizer, device: th.device) -> bool:
-    """Whether its step can read the learning rate from a tensor, without bringing that to the host."""
+def can_be_replayed(optimizer: th.optim.Optimizer, device: th.device) -> bool:
+    """Whether its step is always the same, and can read the rate from a tensor without bringing that to the host."""
+    if optimizer.defaults.get("dampening"):  # SGD's first step then differs from the others.
+        return False
     if type(optimizer) in _STARTING_AT_ZERO and devices.is_cuda(device):
         return True
     return type(optimizer) in _FUSED and all(group["fused"] for group in optimizer.param_groups)

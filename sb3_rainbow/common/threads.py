@@ -8,10 +8,11 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch as th
 
+from sb3_rainbow.common.trees import split_rows
 from snake_gym.threads import serial
 
 First = TypeVar("First")
@@ -59,3 +60,11 @@ def side_by_side(first: Callable[[], First], second: Callable[[], Second]) -> tu
     except BaseException:
         wait([pending])
         raise
+
+
+def in_two_halves(
+    function: Callable[..., th.Tensor], arguments: tuple[Any, ...], run_both: Callable[..., Any] = side_by_side
+) -> th.Tensor:
+    """``function(*arguments)``, for a function that treats each row of its arguments by itself."""
+    first, second = split_rows(arguments, 2)
+    return th.cat(run_both(lambda: function(*first), lambda: function(*second)))

@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from sb3_rainbow.envs import GymnasiumVecEnv, Task, snakes
 from sb3_rainbow.evaluation.eval_env import MAX_SNAKE_BATCH
-from sb3_rainbow.evaluation.rounds import Round, joined, uses_masks
+from sb3_rainbow.evaluation.game_batch import GameBatch, joined, uses_masks
 from sb3_rainbow.evaluation.scores import Games
 from snake_gym.batch import batch_of
 
@@ -27,13 +27,13 @@ def play_snake(model: Any, task: Task, seeds: range, max_steps: int, bar: tqdm) 
     noise_off, noise_on = [], []
     for first in range(0, len(seeds), MAX_SNAKE_BATCH):
         own_seeds = seeds[first : first + MAX_SNAKE_BATCH]
-        played = _play_round(model, task, own_seeds, max_steps, bar)
+        played = _play_batch(model, task, own_seeds, max_steps, bar)
         noise_off.append(played.games(True, slice(len(own_seeds))))
         noise_on.append(played.games(True, slice(len(own_seeds), None)))
     return joined(noise_off), joined(noise_on)
 
 
-def _play_round(model: Any, task: Task, seeds: range, max_steps: int, bar: tqdm) -> Round:
+def _play_batch(model: Any, task: Task, seeds: range, max_steps: int, bar: tqdm) -> GameBatch:
     """The first half of the games have noise off. The second half have the same seeds, and noise on."""
     count = 2 * len(seeds)
     env = gym.make_vec(str(task.id), count, **task.kwargs)
@@ -42,7 +42,7 @@ def _play_round(model: Any, task: Task, seeds: range, max_steps: int, bar: tqdm)
     batch.reset([*seeds, *seeds], {})
     is_masked = uses_masks(model, env_has_masks=True)
     actions = np.zeros(count, np.int64)
-    played = Round(count, max_steps, bar)
+    played = GameBatch(count, max_steps, bar)
     while len(playing := played.playing):
         boards = batch.observe(None if len(playing) == count else playing)
         options = {"action_masks": batch.action_masks()[playing]} if is_masked else {}

@@ -1,4 +1,4 @@
-"""Games on any ``VecEnv``, one mode at a time. Each env plays one game a round."""
+"""Games on any ``VecEnv``, one mode at a time. Each env plays one game in each batch."""
 
 import copy
 from collections.abc import Sequence
@@ -13,8 +13,8 @@ from sb3_rainbow.common import generators
 from sb3_rainbow.envs.layers import end_whole_games, has_attr
 from sb3_rainbow.envs.masks import MaskReader
 from sb3_rainbow.evaluation.eval_env import is_solver
+from sb3_rainbow.evaluation.game_batch import GameBatch, joined, uses_masks
 from sb3_rainbow.evaluation.monitors import MonitorReader
-from sb3_rainbow.evaluation.rounds import Round, joined, uses_masks
 from sb3_rainbow.evaluation.scores import Games
 
 
@@ -44,7 +44,7 @@ class VecEnvGames:
             parts.append(played.games(is_scored_game=bool(self.outcomes)))
         return joined(parts)
 
-    def start(self, seeds: range) -> Round:
+    def start(self, seeds: range) -> GameBatch:
         """Reset the env, so that its first games have these seeds."""
         end_whole_games(self._env)
         try:
@@ -54,9 +54,9 @@ class VecEnvGames:
         self.observations: Any = self._env.reset()
         self.masks = None if self._mask_reader is None else self._mask_reader.current(self.observations)
         self._monitors = MonitorReader(self._env)
-        return Round(len(seeds), self._max_steps, self._bar)
+        return GameBatch(len(seeds), self._max_steps, self._bar)
 
-    def choose(self, played: Round, deterministic: bool) -> np.ndarray:
+    def choose(self, played: GameBatch, deterministic: bool) -> np.ndarray:
         """An action for every env."""
         playing = played.playing
         actions = self._idle_actions.copy()
@@ -77,7 +77,7 @@ class VecEnvGames:
             return {key: part[playing] for key, part in self.observations.items()}
         return self.observations[playing]
 
-    def step(self, played: Round, actions: np.ndarray) -> Sequence[dict[str, Any]]:
+    def step(self, played: GameBatch, actions: np.ndarray) -> Sequence[dict[str, Any]]:
         """Play the actions, and record the games that end. Returns the infos."""
         self.observations, rewards, dones, infos = self._env.step(actions)
         if self._mask_reader is not None:
@@ -94,7 +94,7 @@ class VecEnvGames:
             played.cut_off(spare_scorers=bool(self.outcomes))
         return infos
 
-    def _settle(self, played: Round, game: int, info: dict[str, Any]) -> bool:
+    def _settle(self, played: GameBatch, game: int, info: dict[str, Any]) -> bool:
         """At the end of an episode: whether the whole game is over. If it is, this sets its score."""
         if self.outcomes:
             played.scores[game] = info["score"]
@@ -106,7 +106,7 @@ class VecEnvGames:
             return not self._monitors.is_still_counting(game, played.steps)
         return True
 
-    def running_score(self, played: Round, game: int, info: dict[str, Any]) -> float:
+    def running_score(self, played: GameBatch, game: int, info: dict[str, Any]) -> float:
         if self.outcomes:
             return info["score"]
         running_return = self._monitors.running_return(game)

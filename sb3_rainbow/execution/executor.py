@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,11 @@ from sb3_rainbow.execution import adam, safety
 from sb3_rainbow.execution.graphs import GraphedFunction
 from sb3_rainbow.execution.tracing import TracedFunction
 from sb3_rainbow.policies import RainbowPolicy
+
+_NO_GRAPHS = (
+    "This model has a class of your own, a hook or an optimiser that a CUDA graph might get wrong, so it runs without "
+    "graphs, and more slowly. See capturable in docs/extending.md, or pass cuda_graph=False."
+)
 
 
 class Executor:
@@ -45,11 +51,11 @@ class Executor:
         return Executor, (self._policy, self._wants_graphs, self._compiles)
 
     @staticmethod
-    def require_tools(device: th.device, compile: bool) -> None:
+    def require_compiler() -> None:
         """torch would fail only at the first call, deep inside its compiler."""
         usual = ["cl"] if os.name == "nt" else ["g++", "clang++"]
         candidates = [os.environ["CXX"]] if "CXX" in os.environ else usual
-        if compile and not any(map(shutil.which, candidates)):
+        if not any(map(shutil.which, candidates)):
             raise ValueError(
                 f"compile=True needs a C++ compiler, and {' or '.join(candidates)} was not found: install one, name it "
                 "in the environment variable CXX, or leave compile out."
@@ -66,12 +72,17 @@ class Executor:
             self._can_record = safety.can_be_recorded(self._policy, parts)
             if self._compiles:
                 self._can_record &= adam.can_be_traced(self._policy.optimizer)
+            if self._wants_graphs and not self._can_record:
+                warnings.warn(_NO_GRAPHS, stacklevel=1)
             self._graphs.clear()
             self._traces.clear()
             self._have_run.clear()
 
-    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call ``function`` with its arguments' arrays on the device. The results last until it is run again."""
+    def run_graphed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call ``function`` with its arguments' arrays on the device, as a graph if possible.
+
+        Its results last until it is run again. Only its arguments and the watched objects may decide what it does.
+        """
         if not (self._wants_graphs and self._can_record):
             return function(*devices.to_device(arguments, self._device))
         arrays = arrays_in(arguments)
@@ -80,8 +91,11 @@ class Executor:
             self._graphs[key] = GraphedFunction(function, arguments, self._device)
         return self._graphs[key](arrays)
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call ``function``, compiled if that was asked for. It is the costly part of a function that is being run."""
+    def call_compiled(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call ``function``, compiled if that was asked for.
+
+        This nests inside :meth:`run_graphed`, which also covers what the compiler cannot, such as a numba kernel.
+        """
         if not self._compiles:
             return function(*arguments)
         if not self._can_record:  # torch's own tracer is slower, but it follows Python state.
@@ -107,14 +121,14 @@ class Executor:
         optimizer = self._policy.optimizer
         # On a GPU it is a tensor with or without graphs, so that both round alike.
         may_record = self._compiles or devices.is_cuda(self._device)
-        as_tensor = may_record and optimizers.can_take_tensor_rate(optimizer, self._device)
+        as_tensor = may_record and optimizers.can_be_replayed(optimizer, self._device)
         optimizers.set_learning_rate(optimizer, rate, self._device, as_tensor)
 
 
 def _signature(function: Callable[..., Any], arguments: tuple[Any, ...], arrays: list[Any]) -> Hashable:
     """What one recording is valid for."""
-    networks = [argument for argument in arguments if isinstance(argument, th.nn.Module)]
-    return function, *networks, *((array.shape, array.dtype) for array in arrays)
+    others = [argument for argument in arguments if isinstance(argument, th.nn.Module | int)]
+    return function, *others, *((array.shape, array.dtype) for array in arrays)
 
 
 @contextmanager

@@ -4,8 +4,10 @@ A graph repeats the same kernels on the same memory. It runs no Python, so it mu
 function read has changed, other than the contents of a tensor. :mod:`sb3_rainbow.execution.safety` watches for that.
 """
 
+import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -80,9 +82,21 @@ class GraphedFunction:
         """This records the function's work without doing it."""
         graph = th.cuda.CUDAGraph()
         # "thread_local" lets the program's other threads use the GPU meanwhile.
-        with th.cuda.graph(graph, stream=th.cuda.Stream(), capture_error_mode="thread_local"):
+        with _no_garbage_collection(), th.cuda.graph(graph, stream=th.cuda.Stream(), capture_error_mode="thread_local"):
             self._outputs = self._function(*self._inputs)
         return graph
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """The collector might free the graphs of a discarded model, which would spoil a capture that is under way."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _empty_like(array: np.ndarray | th.Tensor, **options: Any) -> th.Tensor:

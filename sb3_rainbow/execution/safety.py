@@ -21,8 +21,6 @@ _HOOK_TABLES = (
     *("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"),
 )
 _gradient_hooks = operator.attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
-# No recording reads these. Each function always runs in one mode, and the rest is bookkeeping on the host.
-_NOT_SETTINGS = {"training", "updates", "is_fitted", "slack", "reach", "_clipped", "stated"}
 
 
 def can_be_recorded(policy: RainbowPolicy, parts: Sequence[object]) -> bool:
@@ -37,7 +35,7 @@ def can_be_recorded(policy: RainbowPolicy, parts: Sequence[object]) -> bool:
         return False
     if any(any(_gradient_hooks(parameter)) for parameter in policy.trained_parameters()):
         return False
-    return optimizers.can_take_tensor_rate(policy.optimizer, policy.device)
+    return optimizers.can_be_replayed(policy.optimizer, policy.device)
 
 
 def _is_known(owner: object) -> bool:
@@ -64,13 +62,15 @@ class Snapshot:
         self._policy = policy
         self._parts = parts
         optimizer = policy.optimizer
-        attributes = [vars(owner) for owner in (*policy.modules(), *parts, optimizer)]
+        owners = [*policy.modules(), *parts, optimizer]
+        attributes = [vars(owner) for owner in owners]
         hooks = [table[name] for table in attributes for name in _HOOK_TABLES if name in table]
         # These hold the submodules, the parameters and the optimiser's state.
-        nested = [value for table in attributes for value in table.values() if isinstance(value, dict) and value]
-        tables = [*attributes, *nested, *optimizer.param_groups, *optimizer.state.values()]
-        self._containers = [*tables, *hooks, optimizer.param_groups, optimizer.state]
-        entries = [(table, key) for table in tables for key, value in table.items() if _is_setting(key, value)]
+        inner = [value for table in attributes for value in table.values() if isinstance(value, dict) and value]
+        inner += [*optimizer.param_groups, *optimizer.state.values()]
+        self._containers = [*attributes, *inner, *hooks, optimizer.param_groups, optimizer.state]
+        entries = [(vars(owner), name) for owner in owners for name in _settings_of(owner)]
+        entries += [(table, key) for table in inner for key in table]
         self._tables = [table for table, _ in entries]
         self._keys = [key for _, key in entries]
         self._values = list(map(dict.get, self._tables, self._keys))
@@ -92,6 +92,8 @@ class Snapshot:
         return [sizes, addresses, hooks, [parameter.requires_grad for parameter in self._parameters]]
 
 
-def _is_setting(key: object, value: object) -> bool:
-    is_empty_table = isinstance(value, dict | set) and not value  # Each module has a dozen.
-    return not is_empty_table and not (isinstance(key, str) and key in _NOT_SETTINGS)
+def _settings_of(owner: object) -> list[str]:
+    """The attributes that a recording may have read. A class lists the others in ``bookkeeping``."""
+    ignored = {"training", *getattr(owner, "bookkeeping", ())}  # Each function always runs in one mode.
+    empty_tables = {name for name, value in vars(owner).items() if isinstance(value, dict | set) and not value}
+    return list(vars(owner).keys() - ignored - empty_tables)

@@ -63,7 +63,7 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def distribution(self, outputs: th.Tensor) -> Returns:
-        """What outputs of shape (..., outputs_per_action) stand for."""
+        """What outputs of shape (..., outputs_per_action) stand for. A :class:`HeadLayer` may change that size."""
 
     def encode(self, returns: Returns) -> Any:
         """The targets that :meth:`loss` gets, with a row for each transition. It runs without gradients.

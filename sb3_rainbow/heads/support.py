@@ -21,6 +21,7 @@ class SupportHead(Head):
     """A subclass writes :meth:`histogram`. An end that is given as None follows the returns."""
 
     support: th.Tensor
+    bookkeeping = ("stated", "is_fitted", "reach", "slack", "_clipped")  # No CUDA graph depends on these.
 
     def __init__(self, n_atoms: int = 51, v_min: float | None = None, v_max: float | None = None) -> None:
         super().__init__()

@@ -6,7 +6,8 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
-_ROWS_WORTH_A_MATRIX = 32
+_MAX_MATRICES = 8
+_MIN_ROWS_FOR_A_MATRIX = 32
 
 
 class NoisyLinear(nn.Linear):
@@ -47,7 +48,8 @@ class NoisyLinear(nn.Linear):
             return F.linear(input, self.weight, self.bias)
         draws = noise_in.shape[0]
         rows_per_draw = input.shape[0] // draws
-        if rows_per_draw == 1 or (draws > 1 and rows_per_draw < _ROWS_WORTH_A_MATRIX):
+        is_worth_matrices = draws <= _MAX_MATRICES and rows_per_draw >= _MIN_ROWS_FOR_A_MATRIX
+        if not is_worth_matrices:
             # The noise factorises, so a draw needs no weight matrix of its own.
             if rows_per_draw > 1:
                 noise_in = noise_in.repeat_interleave(rows_per_draw, dim=0)

@@ -4,6 +4,8 @@ import torch as th
 from torch import nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from sb3_rainbow.common.counting import passes_a_multiple
+
 _EARLY_SHARE = 0.1  # Early in a run, the average covers about this share of the updates so far.
 _SAMPLES = 40  # The weights change little in one update, so the average takes in only this many sets over its span.
 
@@ -28,6 +30,8 @@ class RunningAverage(nn.Module):
     It is a module only so that its count is saved with those weights.
     """
 
+    bookkeeping = ("updates",)  # No CUDA graph depends on it.
+
     def __init__(self) -> None:
         super().__init__()
         self.updates = 0  # How many it has taken in. At 0, the averaged network means nothing yet.
@@ -39,7 +43,7 @@ class RunningAverage(nn.Module):
         """
         covered = min(horizon, _EARLY_SHARE * self.updates)
         stride = max(1, int(covered // _SAMPLES))
-        is_due = (self.updates + new_updates) // stride > self.updates // stride
+        is_due = passes_a_multiple(self.updates, self.updates + new_updates, stride)
         self.updates += new_updates
         taken_in = max(new_updates, stride)
         return taken_in / max(taken_in, covered) if is_due else 0.0

@@ -102,8 +102,8 @@ class RainbowPolicy(BasePolicy):
         self.q_net_target = self.frozen_copy()
         self.q_net_average = self.frozen_copy()
         self.average = RunningAverage()
-        has_parameters = bool(list(self.head.parameters()))
-        self.head_target = copy.deepcopy(self.head).requires_grad_(False).eval() if has_parameters else None
+        self.head_has_parameters = bool(list(self.head.parameters()))
+        self.head_target = copy.deepcopy(self.head).requires_grad_(False).eval() if self.head_has_parameters else None
         self.head_average = copy.deepcopy(self.head_target)
         self.q_net.eval()  # Until training starts.
         self._size = sum(parameter.numel() for parameter in self.q_net.parameters())
@@ -159,14 +159,14 @@ class RainbowPolicy(BasePolicy):
         return self.head if self.head_target is None else self.head_target
 
     def update_target(self, tau: float) -> None:
-        self._follow(self.q_net_target, self.head_target, tau)
+        self._polyak_update(self.q_net_target, self.head_target, tau)
 
     def update_average(self, new_updates: int, horizon: int) -> None:
         share = self.average.advance(new_updates, horizon)
         if share:
-            self._follow(self.q_net_average, self.head_average, share)
+            self._polyak_update(self.q_net_average, self.head_average, share)
 
-    def _follow(self, network: QNetwork, head: Head | None, share: float) -> None:
+    def _polyak_update(self, network: QNetwork, head: Head | None, share: float) -> None:
         polyak_update(self.q_net, network, share)
         if head is not None:
             polyak_update(self.head, head, share)
@@ -312,9 +312,7 @@ class RainbowPolicy(BasePolicy):
         return super()._get_constructor_parameters() | own | self.architecture()
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        return super().load_state_dict(
-            current_weights(state_dict, has_head_copies=bool(self._head_copies())), *args, **kwargs
-        )
+        return super().load_state_dict(current_weights(state_dict, self.head_has_parameters), *args, **kwargs)
 
     def save(self, path: files.File) -> None:
         policy_files.write(path, self._get_constructor_parameters(), self.state_dict())

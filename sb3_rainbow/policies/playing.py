@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_rainbow.common.threads import side_by_side
-from sb3_rainbow.common.trees import count_rows, split_rows
+from sb3_rainbow.common.threads import in_two_halves
+from sb3_rainbow.common.trees import count_rows
 from sb3_rainbow.policies.base import RainbowPolicy
 from sb3_rainbow.policies.exploration import Exploration
 
@@ -18,7 +18,7 @@ def action_values(policy: RainbowPolicy, observations: Any, explores: np.ndarray
     """
 
     @th.no_grad()
-    def rank(observations: Any, noise: th.Tensor | None) -> th.Tensor:
+    def preferences(observations: Any, noise: th.Tensor | None) -> th.Tensor:
         return policy.preferences(policy.play(observations, noise), policy.playing_head)
 
     policy.set_training_mode(False)
@@ -27,9 +27,8 @@ def action_values(policy: RainbowPolicy, observations: Any, explores: np.ndarray
     if noise is not None and not explores.all():
         noise = noise * th.as_tensor(explores[:, None], device=noise.device)
     if not policy.is_worth_a_thread(rows // 2):
-        return rank(observations, noise).numpy(force=True)
-    first, second = split_rows((observations, noise), 2)
-    return th.cat(side_by_side(lambda: rank(*first), lambda: rank(*second))).numpy(force=True)
+        return preferences(observations, noise).numpy(force=True)
+    return in_two_halves(preferences, (observations, noise)).numpy(force=True)
 
 
 def choose(values: np.ndarray, explores: np.ndarray, exploration: Exploration, epsilon: float) -> np.ndarray:

@@ -10,7 +10,7 @@ from sb3_rainbow.envs.capture import capture_env
 from sb3_rainbow.saving import archives, models, old_tasks
 
 # These parts of a buffer's contents get entries of their own, which are read straight into the new buffer.
-_LARGE_CONTENTS = ("observations", "frames", "spares")
+_LARGE_CONTENTS = ("observations", "frames", "spares")  # The last holds final observations.
 
 
 def save(model: Any, path: files.File, extra: Any) -> None:
@@ -26,7 +26,7 @@ def save(model: Any, path: files.File, extra: Any) -> None:
         "env": None if actor.observations is None else capture_env(model.env),
         "observations": (actor.observations, model._last_original_obs, model.diagnostics.live_returns),
         "masks": actor.masks,
-        "action_values": None if actor.ranking is None else np.array(actor.ranking.result()),
+        "action_values": None if actor.pending_preferences is None else np.array(actor.pending_preferences.result()),
         "rounds": model.rounds.get_state(),
         "generators": generators.get_state(),
         "has_stated_task": model._stated_task is not None,
@@ -58,7 +58,7 @@ def load(kind: Any, path: files.File, env: Any, device: Any) -> Any:
     model.checkpoint_extra = run["extra"]
     model.plan.is_resumed = True
     if "rounds" in run:  # From format 4.
-        model.rounds.set_state(run["rounds"])
+        model.rounds.set_state(run["rounds"], model.replay_buffer)
     if run["env"] is not None and old_tasks.restore_env(model.env, run["env"]):
         _restore_episodes(model, run)
     return model
@@ -79,6 +79,6 @@ def _restore_episodes(model: Any, run: dict[str, Any]) -> None:
     model.actor.observe(observations)
     model.actor.masks = run.get("masks")
     if run.get("action_values") is not None:
-        model.actor.ranking = devices.Download(th.tensor(run["action_values"]))
+        model.actor.pending_preferences = devices.Download(th.tensor(run["action_values"]))
     model._is_seeded = True
     generators.set_state(*run["generators"])

@@ -11,6 +11,7 @@ from sb3_rainbow.saving import archives, migration, old_tasks
 _REBUILT = {
     *("hyperparameters", "executor", "learner", "actor", "rounds", "diagnostics", "checkpoint_extra", "is_learning"),
     *("_is_built", "_is_seeded", "_is_mid_step", "_logs_by_steps", "_mask_reader", "_stated_task"),
+    "_stepped_env",
     *migration.SB3_RUN_STATE,
 }
 

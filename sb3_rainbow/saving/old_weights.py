@@ -8,15 +8,15 @@ import torch as th
 from sb3_rainbow.heads import CategoricalHead, ScalarHead
 
 
-def current_weights(weights: Mapping[str, Any], has_head_copies: bool) -> Mapping[str, Any]:
-    """:param has_head_copies: whether the head has parameters, and so a target copy and an average"""
+def current_weights(weights: Mapping[str, Any], head_has_parameters: bool) -> Mapping[str, Any]:
+    """:param head_has_parameters: such a head has a target copy and an average"""
     if "values.support" in weights:
         weights = _with_head_of_format_1(weights)
     if any(key.startswith("q_net_average.") for key in weights):
         return weights
     # Format 4 began the average and the head's copies. With a count of 0, the online network plays.
     added = _renamed(weights, "q_net.", "q_net_average.") | {"average._extra_state": th.tensor(0)}
-    if has_head_copies:
+    if head_has_parameters:
         added |= _renamed(weights, "head.", "head_target.") | _renamed(weights, "head.", "head_average.")
     return {**weights, **added}
 

@@ -18,6 +18,7 @@ from sb3_rainbow.buffers.codecs import unpacked
 from sb3_rainbow.buffers.replay import Replay
 from sb3_rainbow.buffers.uniform import Transitions
 from sb3_rainbow.common import devices
+from sb3_rainbow.common.counting import passes_a_multiple
 from sb3_rainbow.common.optimizers import require_finite
 from sb3_rainbow.common.trees import split_rows
 from sb3_rainbow.execution import Executor
@@ -42,7 +43,7 @@ class Layout(NamedTuple):
     batch_size: int
     chunk_updates: int
     block_chunks: int
-    uses_second_core: bool  # The next block is prepared while a chunk is trained on.
+    prepares_ahead: bool  # The next block is prepared while a chunk is trained on, by a second core if there is one.
 
 
 class Chunk(NamedTuple):
@@ -65,10 +66,20 @@ class Rounds:
         self._observation_values = spaces.flatdim(self._policy.observation_space)
         self._online_copy: QNetwork | None = None  # For the second core, while the first changes the real one.
         self._layout: Layout | None = None
+        self._buffer: Any = None  # The one that the work in progress came from, and its size then.
+        self._buffer_size = 0
         self._prepared: list[tuple[Chunk, Any]] = []  # Each with its transitions' indices.
         self._unwritten: tuple[Any, devices.Download] | None = None  # The last chunk's indices and new priorities.
 
-    def plan(self, gradient_steps: int, batch_size: int, target_period: float) -> int:
+    def note_buffer(self, buffer: Any) -> None:
+        """Drop the work in progress if its buffer has been replaced or emptied."""
+        if buffer is not self._buffer or buffer.size() < self._buffer_size:
+            self._unwritten = None
+            self.discard_prepared()
+        self._buffer = buffer
+        self._buffer_size = buffer.size()
+
+    def lay_out(self, gradient_steps: int, batch_size: int, target_period: float) -> int:
         """Lay out a round of updates, and return how many each chunk holds.
 
         :param target_period: updates between copies to the target network. Targets are at most a quarter of it old.
@@ -77,9 +88,9 @@ class Rounds:
         most = max(1, int(min(_MAX_BLOCK_UPDATES, target_period / 4, rows / batch_size)))
         chunk_updates = max(size for size in range(1, most + 1) if gradient_steps % size == 0)
         # The second core works on a copy of the online network, but would read a head's parameters as they change.
-        uses_second_core = self._policy.is_worth_a_thread(batch_size) and self._policy.head_target is None
-        block_chunks = 1 if uses_second_core else most // chunk_updates
-        layout = Layout(batch_size, chunk_updates, block_chunks, uses_second_core)
+        prepares_ahead = self._policy.is_worth_a_thread(batch_size) and not self._policy.head_has_parameters
+        block_chunks = 1 if prepares_ahead else most // chunk_updates
+        layout = Layout(batch_size, chunk_updates, block_chunks, prepares_ahead)
         if layout != self._layout:
             self._layout = layout
             self.discard_prepared()
@@ -88,22 +99,24 @@ class Rounds:
     def train_on_chunk(self, replay: Replay, updates_so_far: int) -> None:
         layout = self._layout
         assert layout is not None
-        online = self._copy_of_online() if layout.uses_second_core else self._policy.q_net
+        online = self._copy_of_online() if layout.prepares_ahead else self._policy.q_net
         if not self._prepared:
             self._policy.set_training_mode(False)
             self._prepared = self._prepare_block(replay, layout, online, self._draw_noise(layout))
         chunk, indices = self._prepared.pop(0)
 
         self._policy.set_training_mode(True)
-        if layout.uses_second_core:
+        if layout.prepares_ahead:
             noise = self._draw_noise(layout)  # Here, since the order of two threads' draws would vary.
             (priorities, outputs), self._prepared = self._executor.side_by_side(
                 layout,
-                lambda: self._executor.run(self._update_chunk, chunk.minibatches),
+                lambda: self._executor.run_graphed(self._update_chunk, chunk.minibatches, layout.chunk_updates),
                 lambda: self._prepare_block(replay, layout, online, noise),
             )
         else:
-            priorities, outputs = self._executor.run(self._update_chunk, chunk.minibatches)
+            priorities, outputs = self._executor.run_graphed(
+                self._update_chunk, chunk.minibatches, layout.chunk_updates
+            )
         self._diagnostics.note_updates(layout.chunk_updates, outputs, chunk.returns)
 
         # Priorities are written one chunk late, so that the host need not wait for a GPU.
@@ -112,8 +125,8 @@ class Rounds:
         self._unwritten = unwritten
 
         period = _EARLY_CHECK_PERIOD if updates_so_far < _EARLY_UPDATES else _LATE_CHECK_PERIOD
-        updates_until_check = -updates_so_far % period
-        if updates_until_check < layout.chunk_updates:
+        last_update = updates_so_far - 1  # So that the very first update is checked too.
+        if passes_a_multiple(last_update, last_update + layout.chunk_updates, period):
             self._check(chunk, replay)
 
     def write_priorities(self, replay: Replay) -> None:
@@ -154,7 +167,7 @@ class Rounds:
     ) -> list[tuple[Chunk, Any]]:
         updates = layout.chunk_updates
         transitions, indices = replay.sample(layout.block_chunks * updates, layout.batch_size)
-        block = self._executor.run(self._with_targets, transitions, online, noise)
+        block = self._executor.run_graphed(self._with_targets, transitions, online, noise)
         chunks = split_rows(block, layout.block_chunks)
         return [(chunk, indices[place * updates : (place + 1) * updates]) for place, chunk in enumerate(chunks)]
 
@@ -166,15 +179,16 @@ class Rounds:
         inputs, next_inputs = split_rows(self._policy.prepare(unpacked(observations)), 2)
         update_noise, online_noise, target_noise = noise
         batch = Batch(inputs, actions, rewards, discounts, next_inputs, next_masks, masks)
-        returns, targets = self._executor.call(self._learner.compute_targets, batch, online, online_noise, target_noise)
+        returns, targets = self._executor.call_compiled(
+            self._learner.compute_targets, batch, online, online_noise, target_noise
+        )
         return Chunk(Minibatch(inputs, actions, targets, weights, update_noise), returns, rewards, discounts)
 
-    def _update_chunk(self, minibatches: Minibatch) -> tuple[th.Tensor, th.Tensor]:
+    def _update_chunk(self, minibatches: Minibatch, updates: int) -> tuple[th.Tensor, th.Tensor]:
         """The new priorities of all the rows, and the network's outputs for the last update's."""
-        assert self._layout is not None
         priorities = []
-        for minibatch in split_rows(minibatches, self._layout.chunk_updates):
-            result = self._executor.call(self._learner.update, minibatch)
+        for minibatch in split_rows(minibatches, updates):
+            result = self._executor.call_compiled(self._learner.update, minibatch)
             priorities.append(result.priorities)
             self._diagnostics.add_to_totals(result.loss, result.gradient_norm)
         return th.stack(priorities), result.outputs
@@ -186,7 +200,8 @@ class Rounds:
         unwritten = self._unwritten and (self._unwritten[0], np.array(self._unwritten[1].result()))
         return {"layout": self._layout, "prepared": devices.to_numpy(self._prepared), "unwritten": unwritten}
 
-    def set_state(self, state: dict[str, Any]) -> None:
+    def set_state(self, state: dict[str, Any], buffer: Any) -> None:
+        self.note_buffer(buffer)
         self._layout = state["layout"]
         device = self._policy.device
         self._prepared = [(devices.to_device(chunk, device), indices) for chunk, indices in state["prepared"]]

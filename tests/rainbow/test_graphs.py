@@ -4,6 +4,7 @@ Each test runs under a stand-in on the CPU, and again on a CUDA card if there is
 """
 
 import copy
+import gc
 import pickle
 from types import SimpleNamespace
 
@@ -27,7 +28,7 @@ from sb3_rainbow.networks import ImpalaCNN
 from sb3_rainbow.policies.risk import CVaR
 from sb3_rainbow.targets import DoubleQ
 
-pytestmark = pytest.mark.usefixtures("card")
+pytestmark = [pytest.mark.usefixtures("card"), pytest.mark.filterwarnings("ignore:This model has a class")]
 
 
 @pytest.fixture(params=["stand-in", "cuda"])
@@ -103,6 +104,7 @@ MIXED = spaces.Dict(
     pair=spaces.MultiDiscrete([2, 3]),
     x=spaces.Box(-1, 1, (2,), np.float64),
 )
+DAMPED = {"momentum": 0.9, "dampening": 0.5}
 FEW = {"net_arch": [8]}
 IMPALA = {"features_extractor_class": ImpalaCNN, "features_extractor_kwargs": {"width": 1}}
 CASES = {
@@ -220,6 +222,30 @@ def test_resets(arguments, card):
     assert assert_graphs_change_nothing(card, run).reset_record["count"] == 3
 
 
+def test_chunks_with_the_same_rows_and_another_number_of_updates_have_graphs_of_their_own(card):
+    def run(graph):
+        change = At(lambda model: model.configure(batch_size=32, gradient_steps=1))
+        return go_on(model_on(card, cuda_graph=graph, noisy=False), callback=change)
+
+    assert_graphs_change_nothing(card, run)
+
+
+def test_a_setting_that_no_graph_depends_on_keeps_the_graphs(card):
+    model = go_on(model_on(card))
+    before = card.replays
+    go_on(model, 10, lambda *_: model.configure(learning_rate=1 / model.num_timesteps) or True)
+    assert card.replays - before == 3 * 10
+
+
+def test_no_garbage_is_collected_during_a_capture(card, monkeypatch):
+    graph, collects = th.cuda.graph, []
+    monkeypatch.setattr(
+        th.cuda, "graph", lambda *args, **kwargs: collects.append(gc.isenabled()) or graph(*args, **kwargs)
+    )
+    go_on(model_on(card))
+    assert set(collects) == {False} and gc.isenabled()
+
+
 def test_evaluating_in_mid_run_changes_nothing(card):
     def run(graph):
         evaluation = EvaluationCallback(every_timesteps=100, n_games=2, max_steps=10) if graph else None
@@ -308,6 +334,7 @@ class WronglyVouching(Jittering):
     [
         ({"target": Drifting}, False),
         ({"policy_kwargs": FEW | {"optimizer_class": th.optim.Adagrad}}, False),
+        ({"policy_kwargs": FEW | {"optimizer_class": th.optim.SGD, "optimizer_kwargs": DAMPED}}, False),
         ({"policy_kwargs": FEW | {"features_extractor_class": Jittering}}, False),
         ({"policy_kwargs": FEW | {"features_extractor_class": Vouching}}, True),
         ({"policy_kwargs": FEW | {"features_extractor_class": ChildOfVouching}}, False),
@@ -322,7 +349,8 @@ def test_hooks_that_use_python_state_run_every_time(card):
     model, calls = model_on(card), []
     model.policy.q_net.register_forward_hook(lambda *_: calls.append(1))
     model.policy.q_net.layers[0].weight.register_hook(lambda _: calls.append(2))
-    go_on(model)
+    with pytest.warns(UserWarning, match="runs without graphs"):
+        go_on(model)
     assert card.replays == 0 and calls.count(2) == model.n_updates < calls.count(1)
 
 

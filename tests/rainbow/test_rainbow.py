@@ -10,8 +10,8 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.logger import KVWriter, Logger
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
-from toy_envs import Sampled, reloaded, snakes, tiny_model, weights
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from toy_envs import Sampled, Table, reloaded, snakes, tiny_model, weights
 
 from sb3_rainbow import GymnasiumVecEnv, HoldThenDecay, PrioritizedReplayBuffer, RainbowDQN
 from sb3_rainbow.heads import Returns
@@ -207,6 +207,35 @@ def test_stopping_or_restarting_never_joins_unrelated_states():
     model.learn(14, reset_num_timesteps=False).learn(14)
     batch = model.replay_buffer.sample(1000)
     th.testing.assert_close(batch.next_observations[:, 0], batch.observations[:, 0] + 0.02 * batch.observations[:, 1])
+
+
+def test_an_env_that_a_callback_sets_is_the_one_that_is_stepped():
+    def switch(*_):
+        if model.num_timesteps == 20:
+            model.set_env(second, force_reset=False)
+        return True
+
+    model, second = tiny_model(Table([[[(1, 0)]]])), Table([[[(2, 0)]]])
+    second.reset()
+    second = DummyVecEnv([lambda env=second: env])
+    assert model.learn(50, switch).replay_buffer.rewards[:50, 0].tolist() == [1] * 20 + [2] * 30
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_work_in_progress_does_not_outlive_its_buffer(is_replaced):
+    model = tiny_model().learn(100)
+    if is_replaced:
+        model.replay_buffer = tiny_model(gradient_steps=0).learn(100).replay_buffer
+    else:
+        model.replay_buffer.reset()
+    model.learn(1 if is_replaced else 33, reset_num_timesteps=False)
+    assert model.n_updates > 68 and (not is_replaced or set(model.replay_buffer.tree.leaves[:101]) == {1})
+
+
+def test_beta_starts_low_when_priorities_are_turned_on_later():
+    model = tiny_model(prioritized=False).learn(40)
+    model.prioritized = True
+    assert model.learn(10, reset_num_timesteps=False).beta == pytest.approx(0.4, abs=0.001)
 
 
 def test_seeds_repeat_and_neighbouring_seeds_share_no_games():

@@ -1,4 +1,4 @@
-"""What the two game loops share: the record of a round of games that are played at once."""
+"""What the two game loops share: the record of a batch of games that are played at once."""
 
 import inspect
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ def uses_masks(model: Any, env_has_masks: bool) -> bool:
     return env_has_masks and hasattr(model, "predict") and "action_masks" in inspect.signature(model.predict).parameters
 
 
-class Round:
+class GameBatch:
     """Games that start together.
 
     :ivar playing: the indices of those that have not ended, in order
