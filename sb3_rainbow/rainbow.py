@@ -7,8 +7,8 @@ import functools
 import math
 import pkgutil
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, ParamSpec, Self
 
@@ -33,7 +33,6 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_rainbow.actor import Actor
 from sb3_rainbow.buffers import replay
-from sb3_rainbow.buffers.codecs import ArrayCodec, is_binary
 from sb3_rainbow.common import checks, devices, generators
 from sb3_rainbow.common.counting import passes_a_multiple
 from sb3_rainbow.common.files import File
@@ -41,15 +40,13 @@ from sb3_rainbow.common.optimizers import require_finite_weights
 from sb3_rainbow.common.threads import two_sides
 from sb3_rainbow.envs import Task, normalising, task_of
 from sb3_rainbow.envs.making import as_vec_env, for_training
-from sb3_rainbow.envs.masks import MaskReader, masks_for_predict
+from sb3_rainbow.envs.masks import masks_for_predict
 from sb3_rainbow.envs.requirements import require_readable_observations
 from sb3_rainbow.envs.stacks import stacking_of
-from sb3_rainbow.envs.stepping import for_collecting, idle_games
 from sb3_rainbow.execution import Executor, repeatable_convolutions
 from sb3_rainbow.heads import Head, SupportHead
 from sb3_rainbow.hyperparameters import (
     DECLARED,
-    EPSILON_NAMES,
     NAMES,
     PACING,
     SB3_NAMES,
@@ -65,14 +62,14 @@ from sb3_rainbow.policies.risk import Risk
 from sb3_rainbow.saving import archives, buffers, checkpoints, models
 from sb3_rainbow.schedules import RunPlan
 from sb3_rainbow.targets import Target
+from sb3_rainbow.training import configuring
 from sb3_rainbow.training.diagnostics import Diagnostics
+from sb3_rainbow.training.recorder import Recorder
 from sb3_rainbow.training.rounds import Rounds
 
 Observation = np.ndarray | dict[str, np.ndarray]
 Arguments = ParamSpec("Arguments")
 
-_LOGS_PER_RUN = 100
-_MIN_LOG_GAP = 500  # In transitions.
 _FEWEST_TO_TRAIN_ON = 32  # In transitions, when a call ends before the buffer of a loaded model has refilled.
 
 
@@ -232,11 +229,9 @@ class RainbowDQN(OffPolicyAlgorithm):
         self.is_learning = False
         self.checkpoint_extra: Any = None
         self._stated_task: Task | None = None
-        self._is_seeded = False
+        self.is_seeded = False
         self._is_mid_step = False  # The envs have stepped, and the buffer does not have that step yet.
         self._logs_by_steps = False
-        self._mask_reader: MaskReader | None = None
-        self._stepped_env: Any = None  # The env, as training steps it.
         if _init_setup_model:
             self._setup_model()
 
@@ -261,13 +256,12 @@ class RainbowDQN(OffPolicyAlgorithm):
         total_timesteps, callback = self._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
-        if self._mask_reader is not None and self.actor.masks is None:
-            self.actor.masks = self._mask_reader.current(self._last_obs)
+        self.recorder.read_first_masks()
         self._logs_by_steps = log_interval == "auto"
         episodes_per_log = None if log_interval == "auto" else log_interval
         self.is_learning = True
         try:
-            with self.sharing_cores(), repeatable_convolutions():
+            with self._training_conditions():
                 callback.on_training_start(locals(), globals())
                 goes_on = True
                 while goes_on and self.num_timesteps < total_timesteps:
@@ -294,7 +288,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         settings = self.hyperparameters
         buffer = self.replay_buffer
         self._connect_to_env()
-        if not self._is_seeded:
+        if not self.is_seeded:
             self.set_random_seed(settings.seed)
         replay.set_returns(buffer, settings.gamma, settings.n_steps)
         self.rounds.note_buffer(buffer)
@@ -313,18 +307,10 @@ class RainbowDQN(OffPolicyAlgorithm):
 
     def _connect_to_env(self) -> None:
         settings = self.hyperparameters
-        normaliser = self._vec_normalize_env
-        if normaliser is not None and normaliser.observation_space != self.observation_space:
-            raise ValueError("A wrapper outside VecNormalize changes the observations: apply VecNormalize last.")
         if settings.train_freq.unit is TrainFrequencyUnit.EPISODE and self.n_envs > 1:
             raise ValueError(f"train_freq in episodes needs one env, and there are {self.n_envs}: count it in steps.")
         require_readable_observations(self.policy, self.env)
-        is_normalised = normaliser is not None and normaliser.norm_obs
-        is_packed = is_binary(self.observation_space) and not is_normalised
-        self.actor.n_envs = self.n_envs
-        self.actor.codec = ArrayCodec(self.observation_space) if is_packed else None
-        self._mask_reader = MaskReader(self.env) if settings.use_masking else None
-        self._stepped_env = for_collecting(self.env, settings.use_masking)
+        self.recorder = Recorder(self.env, self.actor, settings.use_masking)
 
     def _warm_up_left(self) -> int:
         """The transitions still to come with no update, or below 0. A loaded model has had its warm-up."""
@@ -341,7 +327,7 @@ class RainbowDQN(OffPolicyAlgorithm):
             steps_in_budget = math.ceil((total_timesteps - self.num_timesteps) / self.n_envs)
             count = min(frequency - already_collected, steps_in_budget)
         rollout = self.collect_rollouts(
-            self._stepped_env, callback, TrainFreq(count, unit), self.replay_buffer, log_interval=log_interval
+            self.recorder.stepped_env, callback, TrainFreq(count, unit), self.replay_buffer, log_interval=log_interval
         )
 
         settings = self.hyperparameters  # A callback may have changed them.
@@ -362,40 +348,25 @@ class RainbowDQN(OffPolicyAlgorithm):
 
     def train(self, gradient_steps: int, batch_size: int) -> None:
         """Make a round of updates from the replay buffer."""
-        if self.is_learning:
-            self._train(gradient_steps, batch_size)
-            return
-        with self.sharing_cores(), repeatable_convolutions():
-            self._train(gradient_steps, batch_size)
-        self._write_priorities()
-
-    def _train(self, gradient_steps: int, batch_size: int) -> None:
         settings = self.hyperparameters
-        self.rounds.note_buffer(self.replay_buffer)
-        self.executor.set_learning_rate(self.current_learning_rate)
-        self._refresh_executor()
-        if self.is_learning and self._acts_by_network():
-            self.actor.request_preferences()
-        chunk_updates = self.rounds.lay_out(gradient_steps, batch_size, settings.target_period(self.n_envs))
-        for _ in range(gradient_steps // chunk_updates):
-            if settings.prioritized:
-                self.replay_buffer.beta = self.beta
-            self.rounds.train_on_chunk(self._replay(), self._n_updates)
-            self._count_updates(chunk_updates)
+        with nullcontext() if self.is_learning else self._training_conditions():
+            self.executor.set_learning_rate(self.current_learning_rate)
+            self._refresh_executor()
+            if self.is_learning and self._acts_by_network():
+                self.actor.request_preferences()
+            self.rounds.note_buffer(self.replay_buffer)
+            chunk_updates = self.rounds.lay_out(gradient_steps, batch_size, settings.target_period(self.n_envs))
+            for _ in range(gradient_steps // chunk_updates):
+                if settings.prioritized:
+                    self.replay_buffer.beta = self.beta
+                self.rounds.train_on_chunk(self._replay(), settings, self._n_updates)
+                self._n_updates += chunk_updates
+                self.has_learned = True
+        if not self.is_learning:
+            self.write_priorities()
 
-    def _count_updates(self, new_updates: int) -> None:
-        """The average follows this count. So does the target network, unless :meth:`_on_step` copies it by steps."""
-        settings = self.hyperparameters
-        self._n_updates += new_updates
-        self.has_learned = True
-        period = settings.target_update_gradient_steps
-        if period is not None and passes_a_multiple(self._n_updates - new_updates, self._n_updates, period):
-            self.policy.update_target(settings.tau)
-        if settings.averaged_updates > 1:
-            self.policy.update_average(new_updates, settings.averaged_updates)
-
-    def _write_priorities(self) -> None:
-        """Those of the last updates, which would otherwise wait for the next."""
+    def write_priorities(self) -> None:
+        """Give the buffer the priorities from the last updates, which otherwise wait for the next."""
         if self.replay_buffer is not None:
             self.rounds.note_buffer(self.replay_buffer)
             self.rounds.write_priorities(self._replay())
@@ -419,6 +390,11 @@ class RainbowDQN(OffPolicyAlgorithm):
         """Call this after changing the weights in mid-run. The next few targets and actions are worked out ahead."""
         self.rounds.discard_prepared()
         self.actor.pending_preferences = None
+
+    @contextmanager
+    def _training_conditions(self) -> Iterator[None]:
+        with self.sharing_cores(), repeatable_convolutions():
+            yield
 
     def sharing_cores(self) -> AbstractContextManager[None]:
         """Inside this, the model puts a second core to work in its own way, and not through torch's threads."""
@@ -486,41 +462,13 @@ class RainbowDQN(OffPolicyAlgorithm):
     def _store_transition(
         self, _: Any, actions: np.ndarray, new_obs: Any, rewards: np.ndarray, dones: np.ndarray, infos: Sequence[Any]
     ) -> None:
-        buffer = self.replay_buffer
-        if self._vec_normalize_env is not None:
-            rewards = self._vec_normalize_env.get_original_reward()
-        self._add_to_buffer(new_obs, replay.Step(actions, rewards, dones, infos))
-        if self._mask_reader is not None:
-            previous: Any = self.actor.masks
-            self.actor.masks = self._mask_reader.current(new_obs, dones, infos)
-            replay.mask_newest(buffer, self._mask_reader.reached(previous, self.actor.masks, dones, infos), previous)
-        real_rewards = rewards
-        idle = idle_games(self.env)
-        if idle is not None:  # These envs spent the step on a reset.
-            replay.discard_newest(buffer, idle.nonzero()[0])
-            real_rewards = rewards[~idle]
-        if not self.search.is_over:
-            self.search.note(real_rewards, dones, infos)
-        self.diagnostics.note_step(rewards, dones)
+        raw_obs, step = self.recorder.raw(new_obs, replay.Step(actions, rewards, dones, infos))
+        self.recorder.record(self.replay_buffer, self._last_original_obs, raw_obs, new_obs, step)
+        self._last_original_obs = raw_obs
+        self.diagnostics.note_step(step.rewards, dones)
         self.plan.advance(self.n_envs)
         self._current_progress_remaining = self.plan.progress_remaining
         self._is_mid_step = False
-
-    def _add_to_buffer(self, new_obs: Any, step: replay.Step) -> None:
-        """The buffer gets the env's own observations, and the actor those that a VecNormalize has made of them."""
-        buffer = self.replay_buffer
-        normaliser = self._vec_normalize_env
-        finals = replay.final_observations(step)
-        raw_obs = self._last_obs if normaliser is None else self._last_original_obs
-        raw_new_obs = new_obs if normaliser is None else normaliser.get_original_obs()
-        if self.actor.codec is not None and replay.takes_bits(buffer):
-            bits = self.actor.bits()
-            self.actor.observe(new_obs)
-            replay.add_packed_step(buffer, bits, self.actor.bits(), finals, step)
-        else:
-            replay.add_step(buffer, raw_obs, raw_new_obs, finals, step)
-            self.actor.observe(new_obs)
-        self._last_original_obs = raw_new_obs
 
     def _on_step(self) -> None:
         settings = self.hyperparameters
@@ -529,10 +477,7 @@ class RainbowDQN(OffPolicyAlgorithm):
             period = max(settings.target_update_interval // self.n_envs, 1)  # In vector steps, as SB3's DQN counts.
             if timesteps // self.n_envs % period == 0:
                 self.policy.update_target(settings.tau)
-        # A vast budget may stand for "until stopped", so the gap also keeps to a tenth of the steps so far.
-        budget = self.plan.progress.end - self.plan.start
-        gap = max(_MIN_LOG_GAP, min(budget // _LOGS_PER_RUN, (timesteps - self.plan.start) // 10))
-        if self._logs_by_steps and timesteps - self.diagnostics.logged_at >= gap:
+        if self._logs_by_steps and self.diagnostics.log_is_due(self.plan):
             self.dump_logs()
 
     def dump_logs(self) -> None:
@@ -617,42 +562,7 @@ class RainbowDQN(OffPolicyAlgorithm):
 
     def configure(self, **changes: Any) -> None:
         """Change hyperparameters. If one is refused, none is changed."""
-        asks_for_epsilon = any(changes.get(name) is not None for name in EPSILON_NAMES)
-        if asks_for_epsilon and "exploration" in self.defaulted and not self.hyperparameters.uses_epsilon:
-            changes = {"exploration": "epsilon_greedy"} | changes
-        settings, touched = self.hyperparameters.changed(changes, self._defaults(), self.n_envs)
-        if changes.get("compile"):
-            Executor.require_compiler()
-        if self.replay_buffer is not None and "replay" in touched:
-            self._write_priorities()
-            self.replay_buffer = replay.refilled(self.make_buffer(settings), self.replay_buffer)
-        elif self.replay_buffer is not None and "returns" in touched:
-            replay.set_returns(self.replay_buffer, settings.gamma, settings.n_steps)
-
-        self.adopt_hyperparameters(settings)
-        self.defaulted -= {name for name, value in changes.items() if value is not None}
-        self._pass_on_settings()
-        if "range" in touched:
-            self.policy.set_range(settings.v_min, settings.v_max)
-        if touched & {"replay", "range", "returns"}:
-            self.discard_prepared_work()
-        if "beta" in touched:
-            self.plan.restart_beta(settings, self._n_updates)
-        if "epsilon" in touched:
-            self.plan.restart_epsilon(settings, self.n_envs)
-        if changes.get("seed") is not None or "seed" in touched:
-            self._is_seeded = False
-
-    def _pass_on_settings(self) -> None:
-        settings = self.hyperparameters
-        self.policy.risk = settings.risk
-        if settings.target is not None or settings.chosen_target() != self.learner.target:
-            self.learner.target = settings.chosen_target()  # A new object, even an equal one, makes graphs stale.
-        if settings.max_grad_norm != self.learner.max_grad_norm:
-            self.learner.max_grad_norm = settings.max_grad_norm
-        self.executor.configure(settings.cuda_graph, settings.compile)
-        if settings.averaged_updates == 1:
-            self.policy.average.updates = 0
+        configuring.configure(self, changes)
 
     @property
     def n_updates(self) -> int:
@@ -719,7 +629,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         if self.env is not None:
             # Fits 31 bits, as some envs require, and stays clear of the small seeds that evaluations use.
             self.env.seed(2**30 + env_seed % 2**29)
-        self._is_seeded = True
+        self.is_seeded = True
 
     def _buffer_seed(self, seed: int) -> int:
         return int(np.random.SeedSequence([seed, self.plan.timesteps, 1]).generate_state(1)[0])
@@ -798,9 +708,6 @@ class RainbowDQN(OffPolicyAlgorithm):
             raise ValueError(f"policy={policy_name!r} is unknown: use one of {', '.join(names)}.")
         return self.policy_aliases.get(policy_name) or pkgutil.resolve_name(f"sb3_rainbow:{policy_name}")
 
-    def _defaults(self) -> dict[str, Any]:
-        return self.policy_class.default_hyperparameters(self.n_envs, self.observation_space)
-
     def _setup_model(self) -> None:
         # Not the parent's, which cannot give a custom buffer n_steps, and allocates one even for inference.
         if not hasattr(self, "action_space"):
@@ -809,7 +716,8 @@ class RainbowDQN(OffPolicyAlgorithm):
             raise TypeError(f"{self.policy_class} is not a Rainbow policy: subclass sb3_rainbow.MlpPolicy.")
         if not self.architecture:  # A new model. A loaded one has its defaults, and leaves the generators alone.
             self.defaulted = {name for name in NAMES if getattr(self.hyperparameters, name) is None}
-            self.adopt_hyperparameters(self.hyperparameters.for_a_new_model(self._defaults(), self.n_envs))
+            defaults = self.policy_class.default_hyperparameters(self.n_envs, self.observation_space)
+            self.adopt_hyperparameters(self.hyperparameters.for_a_new_model(defaults, self.n_envs))
             self.set_random_seed(self.hyperparameters.seed)
             if self.hyperparameters.compile:
                 Executor.require_compiler()
@@ -864,7 +772,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         parameters = load_path_or_dict if is_dict else archives.read(load_path_or_dict).parameters
         super().set_parameters(parameters, exact_match)
         self.policy.set_range(self.hyperparameters.v_min, self.hyperparameters.v_max)
-        self._pass_on_settings()
+        configuring.pass_on_settings(self)
         self.discard_prepared_work()
         self.has_learned = True
         self.search.is_over = True
@@ -902,7 +810,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         This model's ``gamma``, ``n_steps`` and ``prioritized`` apply. One that has not trained yet starts
         from equal priorities.
         """
-        self._write_priorities()
+        self.write_priorities()
         buffers.load_into(self, path)
         self.discard_prepared_work()
 

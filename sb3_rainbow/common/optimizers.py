@@ -8,10 +8,12 @@ import torch as th
 
 from sb3_rainbow.common import devices
 
-# These have a fused step, which is one kernel for all parameters on a CPU and on a GPU.
-_FUSED = (th.optim.Adam, th.optim.AdamW, th.optim.SGD)
-# A state of zeros is the same to these as none.
-_STARTING_AT_ZERO = (th.optim.Adam, th.optim.AdamW, th.optim.RMSprop)
+# These get a fused step by default, which is one kernel for all parameters on a CPU and on a GPU.
+_FUSED_BY_DEFAULT = (th.optim.Adam, th.optim.AdamW)
+# With capturable=True, these keep their count of steps on a CUDA device.
+_CAPTURABLE = (*_FUSED_BY_DEFAULT, th.optim.RMSprop)
+# To these, a state of zeros is a fresh start.
+_STARTING_AT_ZERO = (*_CAPTURABLE, th.optim.SGD)
 
 
 def make_optimizer(
@@ -21,18 +23,16 @@ def make_optimizer(
     ours: dict[str, Any] = {"lr": rate}
     if kind is th.optim.Adam:
         ours["eps"] = 1e-5
-    if kind in _FUSED and not (arguments.get("foreach") or arguments.get("differentiable")):
+    if kind in _FUSED_BY_DEFAULT and not (arguments.get("foreach") or arguments.get("differentiable")):
         ours["fused"] = True
     return kind(parameters, **ours | arguments)
 
 
 def can_be_replayed(optimizer: th.optim.Optimizer, device: th.device) -> bool:
-    """Whether its step is always the same, and can read the rate from a tensor without bringing that to the host."""
-    if optimizer.defaults.get("dampening"):  # SGD's first step then differs from the others.
-        return False
-    if type(optimizer) in _STARTING_AT_ZERO and devices.is_cuda(device):
+    """Whether its step can read the learning rate from a tensor, without bringing that to the host."""
+    if type(optimizer) in _CAPTURABLE and devices.is_cuda(device):
         return True
-    return type(optimizer) in _FUSED and all(group["fused"] for group in optimizer.param_groups)
+    return type(optimizer) in _STARTING_AT_ZERO and all(group.get("fused") for group in optimizer.param_groups)
 
 
 def set_learning_rate(optimizer: th.optim.Optimizer, rate: float, device: th.device, as_tensor: bool) -> None:
@@ -47,7 +47,7 @@ def set_learning_rate(optimizer: th.optim.Optimizer, rate: float, device: th.dev
             group["lr"].fill_(rate)
         else:
             group["lr"] = th.tensor(rate, device=device)
-        if type(optimizer) in _STARTING_AT_ZERO and group["capturable"] != devices.is_cuda(device):
+        if type(optimizer) in _CAPTURABLE and group["capturable"] != devices.is_cuda(device):
             _set_capturable(optimizer, group, device)
 
 
@@ -61,9 +61,8 @@ def _set_capturable(optimizer: th.optim.Optimizer, group: dict[str, Any], device
 
 def forget_optimizer_state(optimizer: th.optim.Optimizer, parameters: Iterable[th.Tensor]) -> None:
     """In place where that is possible, so that graphs and compiled code stay valid."""
-    is_plain_sgd = type(optimizer) is th.optim.SGD and not optimizer.defaults["dampening"]
     for parameter in parameters:
-        if type(optimizer) in _STARTING_AT_ZERO or is_plain_sgd:
+        if type(optimizer) in _STARTING_AT_ZERO:
             for tensor in optimizer.state.get(parameter, {}).values():
                 tensor.zero_()
         else:

@@ -80,5 +80,5 @@ def _restore_episodes(model: Any, run: dict[str, Any]) -> None:
     model.actor.masks = run.get("masks")
     if run.get("action_values") is not None:
         model.actor.pending_preferences = devices.Download(th.tensor(run["action_values"]))
-    model._is_seeded = True
+    model.is_seeded = True
     generators.set_state(*run["generators"])

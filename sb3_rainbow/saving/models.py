@@ -10,8 +10,7 @@ from sb3_rainbow.saving import archives, migration, old_tasks
 # A model makes these for itself. Its other attributes are saved, with any that a subclass or a callback has added.
 _REBUILT = {
     *("hyperparameters", "executor", "learner", "actor", "rounds", "diagnostics", "checkpoint_extra", "is_learning"),
-    *("_is_built", "_is_seeded", "_is_mid_step", "_logs_by_steps", "_mask_reader", "_stated_task"),
-    "_stepped_env",
+    *("_is_built", "is_seeded", "_is_mid_step", "_logs_by_steps", "recorder", "_stated_task"),
     *migration.SB3_RUN_STATE,
 }
 

@@ -55,6 +55,8 @@ class SnakeExtractor(BaseFeaturesExtractor):
     :param any_size: give the view one shape and one meaning on boards of every size
     """
 
+    reads_binary_values = True
+
     def __init__(
         self,
         observation_space: spaces.Space,

@@ -1,1 +1,1 @@
-"""The host's side of training: when each update is made, and what is logged."""
+"""The host's side of training: storing steps, feeding the learner, changing settings, and what is logged."""

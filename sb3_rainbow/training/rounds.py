@@ -23,6 +23,7 @@ from sb3_rainbow.common.optimizers import require_finite
 from sb3_rainbow.common.trees import split_rows
 from sb3_rainbow.execution import Executor
 from sb3_rainbow.heads import Evidence, Returns
+from sb3_rainbow.hyperparameters import Hyperparameters
 from sb3_rainbow.learner import Learner, Minibatch
 from sb3_rainbow.networks import Noise, QNetwork
 from sb3_rainbow.networks.polyak import polyak_update
@@ -96,7 +97,7 @@ class Rounds:
             self.discard_prepared()
         return chunk_updates
 
-    def train_on_chunk(self, replay: Replay, updates_so_far: int) -> None:
+    def train_on_chunk(self, replay: Replay, settings: Hyperparameters, updates_so_far: int) -> None:
         layout = self._layout
         assert layout is not None
         online = self._copy_of_online() if layout.prepares_ahead else self._policy.q_net
@@ -124,6 +125,7 @@ class Rounds:
         self.write_priorities(replay)
         self._unwritten = unwritten
 
+        self._update_copies(settings, updates_so_far, layout.chunk_updates)
         period = _EARLY_CHECK_PERIOD if updates_so_far < _EARLY_UPDATES else _LATE_CHECK_PERIOD
         last_update = updates_so_far - 1  # So that the very first update is checked too.
         if passes_a_multiple(last_update, last_update + layout.chunk_updates, period):
@@ -140,6 +142,14 @@ class Rounds:
     def discard_prepared(self) -> None:
         """Call this when the prepared targets are no longer what the networks and the head would give."""
         self._prepared = []
+
+    def _update_copies(self, settings: Hyperparameters, updates_so_far: int, new_updates: int) -> None:
+        """Under ``target_update_interval``, the target network follows the steps, and is not copied here."""
+        period = settings.target_update_gradient_steps
+        if period is not None and passes_a_multiple(updates_so_far, updates_so_far + new_updates, period):
+            self._policy.update_target(settings.tau)
+        if settings.averaged_updates > 1:
+            self._policy.update_average(new_updates, settings.averaged_updates)
 
     def _check(self, chunk: Chunk, replay: Replay) -> None:
         self._diagnostics.require_finite_loss()

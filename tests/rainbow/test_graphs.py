@@ -104,7 +104,7 @@ MIXED = spaces.Dict(
     pair=spaces.MultiDiscrete([2, 3]),
     x=spaces.Box(-1, 1, (2,), np.float64),
 )
-DAMPED = {"momentum": 0.9, "dampening": 0.5}
+FUSED = {"momentum": 0.9, "dampening": 0.5, "fused": True}
 FEW = {"net_arch": [8]}
 IMPALA = {"features_extractor_class": ImpalaCNN, "features_extractor_kwargs": {"width": 1}}
 CASES = {
@@ -130,7 +130,7 @@ CASES = {
     "SB3's buffer": {"replay_buffer_class": ReplayBuffer, "prioritized": False, "n_steps": 1},
     **{risk: {"risk": risk} for risk in ("cvar", "entropic")},
     **{kind: {"policy_kwargs": FEW | {"optimizer_class": getattr(th.optim, kind)}} for kind in ("AdamW", "RMSprop")},
-    "SGD": {"policy_kwargs": FEW | {"optimizer_class": th.optim.SGD, "optimizer_kwargs": {"momentum": 0.9}}},
+    "SGD": {"policy_kwargs": FEW | {"optimizer_class": th.optim.SGD, "optimizer_kwargs": FUSED}},
 }
 
 
@@ -334,7 +334,7 @@ class WronglyVouching(Jittering):
     [
         ({"target": Drifting}, False),
         ({"policy_kwargs": FEW | {"optimizer_class": th.optim.Adagrad}}, False),
-        ({"policy_kwargs": FEW | {"optimizer_class": th.optim.SGD, "optimizer_kwargs": DAMPED}}, False),
+        ({"policy_kwargs": FEW | {"optimizer_class": th.optim.SGD}}, False),
         ({"policy_kwargs": FEW | {"features_extractor_class": Jittering}}, False),
         ({"policy_kwargs": FEW | {"features_extractor_class": Vouching}}, True),
         ({"policy_kwargs": FEW | {"features_extractor_class": ChildOfVouching}}, False),
