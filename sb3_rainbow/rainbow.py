@@ -477,7 +477,7 @@ class RainbowDQN(OffPolicyAlgorithm):
             period = max(settings.target_update_interval // self.n_envs, 1)  # In vector steps, as SB3's DQN counts.
             if timesteps // self.n_envs % period == 0:
                 self.policy.update_target(settings.tau)
-        if self._logs_by_steps and self.diagnostics.log_is_due(self.plan):
+        if self._logs_by_steps and self.plan.log_is_due(self.n_envs):
             self.dump_logs()
 
     def dump_logs(self) -> None:

@@ -9,12 +9,15 @@ from dataclasses import dataclass, field
 
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
+from sb3_rainbow.common.counting import passes_a_multiple
 from sb3_rainbow.hyperparameters import Hyperparameters
 
 # With no declared budget, beta and epsilon reach their final values after this many updates.
 DEFAULT_BETA_UPDATES = 100_000
 DEFAULT_EPSILON_UPDATES = 2_000
 _DEFAULT_EXPLORATION_FRACTION = 0.1  # Of a declared budget.
+_LOGS_PER_RUN = 100
+_MIN_LOG_GAP = 500  # In transitions.
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,13 @@ class RunPlan:
 
     def advance(self, timesteps: int) -> None:
         self.timesteps += timesteps
+
+    def log_is_due(self, n_envs: int) -> bool:
+        """A vast budget may stand for "until stopped", so the gap also keeps to an eighth of the steps so far."""
+        so_far = self.timesteps - self.start
+        early_gap = 2 ** int(math.log2(max(1, so_far / 8)))
+        gap = max(_MIN_LOG_GAP, min(early_gap, (self.progress.end - self.start) // _LOGS_PER_RUN))
+        return passes_a_multiple(self.timesteps - n_envs, self.timesteps, gap)
 
     def beta(self, settings: Hyperparameters, updates: int) -> float:
         return min(1.0, settings.beta_initial + (1 - settings.beta_initial) * self.beta_ramp.at(updates))

@@ -9,10 +9,6 @@ from sb3_rainbow.common.optimizers import require_finite
 from sb3_rainbow.heads import Returns
 from sb3_rainbow.networks import NoisyLinear
 from sb3_rainbow.policies import RainbowPolicy
-from sb3_rainbow.schedules import RunPlan
-
-_LOGS_PER_RUN = 100
-_MIN_LOG_GAP = 500  # In transitions.
 
 
 class Diagnostics:
@@ -33,12 +29,6 @@ class Diagnostics:
         self._updates = 0
         self._rows = 0
         self._totals.zero_()
-
-    def log_is_due(self, plan: RunPlan) -> bool:
-        """A vast budget may stand for "until stopped", so the gap also keeps to a tenth of the steps so far."""
-        budget = plan.progress.end - plan.start
-        so_far = plan.timesteps - plan.start
-        return plan.timesteps - self.logged_at >= max(_MIN_LOG_GAP, min(budget // _LOGS_PER_RUN, so_far // 10))
 
     def note_step(self, rewards: np.ndarray, dones: np.ndarray) -> None:
         self.live_returns += rewards

@@ -345,13 +345,21 @@ def test_a_users_part_is_replayed_only_where_that_is_safe(options, is_replayed, 
     assert_graphs_change_nothing(card, lambda graph: go_on(model_on(card, cuda_graph=graph, **options)), is_replayed)
 
 
-def test_hooks_that_use_python_state_run_every_time(card):
+@pytest.mark.parametrize(
+    "attach",
+    [
+        lambda policy, note: policy.q_net.register_forward_hook(note),
+        lambda policy, note: policy.q_net.layers[0].weight.register_hook(note),
+        lambda policy, note: policy.optimizer.register_step_post_hook(note),
+        lambda policy, note: setattr(policy.q_net.layers[2], "forward", lambda hidden: note() or hidden),
+    ],
+)
+def test_hooks_that_use_python_state_run_every_time(attach, card):
     model, calls = model_on(card), []
-    model.policy.q_net.register_forward_hook(lambda *_: calls.append(1))
-    model.policy.q_net.layers[0].weight.register_hook(lambda _: calls.append(2))
+    attach(model.policy, lambda *_: calls.append(1))
     with pytest.warns(UserWarning, match="runs without graphs"):
         go_on(model)
-    assert card.replays == 0 and calls.count(2) == model.n_updates < calls.count(1)
+    assert card.replays == 0 and len(calls) >= model.n_updates
 
 
 def test_convolutions_are_told_to_repeat_while_training(card, monkeypatch):

@@ -54,7 +54,7 @@ def test_a_vast_budget_has_a_log():
     model.set_logger(Logger(None, [rows]))
     model.learn(10**12, lambda *_: model.num_timesteps < 20_000)
     gaps = np.diff([0, *(row["time/total_timesteps"] for row in rows)])
-    assert len(rows) > 20 and gaps.max() <= 2000
+    assert len(rows) > 20 and gaps.max() <= 20_000 / 8
 
 
 def test_beta_and_epsilon_follow_the_updates():

@@ -253,7 +253,7 @@ def test_logs_are_complete_and_few():
     model, rows = RainbowDQN("MlpPolicy", snakes(2048, observation="features"), gradient_steps=2, batch_size=64), Rows()
     model.set_logger(Logger(None, [rows]))
     model.learn(2048 * 150)
-    assert 70 <= len(rows) <= 130
+    assert 100 <= len(rows) <= 110
     names = ["beta", "grad_norm", "sigma_0", "sigma_1", "clipped_low", "clipped_high", "priority_p95", "v_max", "loss"]
     names += ["q_mean", "td_error", "learning_rate"]
     assert {f"train/{name}" for name in names} | {"rollout/live_rew_mean"} <= {key for row in rows for key in row}
