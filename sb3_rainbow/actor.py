@@ -86,7 +86,7 @@ class Actor:
         return in_two_halves(self._preferences, (observations, noise), partial(self._executor.side_by_side, "acting"))
 
     def _preferences(self, observations: Any, noise: Noise) -> th.Tensor:
-        with th.no_grad():
+        with self._executor.no_gradients():
             inputs = self._policy.prepare(unpacked(observations))
             return self._executor.call_compiled(self._through_network, inputs, noise)
 

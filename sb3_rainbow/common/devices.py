@@ -1,5 +1,6 @@
 """Moving arrays between the host, where the envs and replay are, and the device that the networks are on."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,13 +27,14 @@ def as_tensor(array: np.ndarray | th.Tensor) -> th.Tensor:
 
 
 def to_device(tree: Any, device: th.device) -> Any:
-    def moved(array: np.ndarray | th.Tensor) -> th.Tensor:
-        tensor = as_tensor(array)
-        if tensor.dtype is th.float64 and device.type == "mps":  # Apple's GPUs have no float64.
-            tensor = tensor.float()
-        return tensor.to(device)
+    return map_arrays(partial(_on_device, device), tree)
 
-    return map_arrays(moved, tree)
+
+def _on_device(device: th.device, array: np.ndarray | th.Tensor) -> th.Tensor:
+    tensor = as_tensor(array)
+    if tensor.dtype is th.float64 and device.type == "mps":  # Apple's GPUs have no float64.
+        tensor = tensor.float()
+    return tensor if tensor.device == device else tensor.to(device)
 
 
 def to_numpy(tree: Any) -> Any:

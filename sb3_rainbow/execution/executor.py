@@ -4,7 +4,7 @@ import os
 import shutil
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch as th
@@ -106,6 +106,10 @@ class Executor:
             self._traces[key] = TracedFunction(function, arguments, self._policy)
             self._snapshot = self._snapshot and self._snapshot.retaken()  # Tracing may make the optimiser's state.
         return self._traces[key](tensors)
+
+    def no_gradients(self) -> AbstractContextManager[Any]:
+        """For results that never meet autograd. Inference mode is the faster, but recordings are made outside it."""
+        return th.no_grad() if self._wants_graphs or self._compiles else th.inference_mode()
 
     def side_by_side(self, job: Hashable, first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, Any]:
         """Both results, on two cores if there are two. Tracing must have the process to itself.

@@ -7,7 +7,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from sb3_rainbow.common.counting import passes_a_multiple
 
 _EARLY_SHARE = 0.1  # Early in a run, the average covers about this share of the updates so far.
-_SAMPLES = 40  # The weights change little in one update, so the average takes in only this many sets over its span.
+_SAMPLES = 16  # The weights change little in one update, so the average takes in only this many sets over its span.
 
 
 @th.no_grad()

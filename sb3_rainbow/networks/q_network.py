@@ -58,7 +58,7 @@ class QNetwork(nn.Module):
             self.layers.append(last_layer(inputs, units) if is_last else nn.Linear(inputs, units))
             if layer_norm and depth == 0:
                 self.layers.append(nn.LayerNorm(units))
-            self.layers.append(activation_fn())
+            self.layers.append(nn.ReLU(inplace=True) if activation_fn is nn.ReLU else activation_fn())
             inputs = width
         self._n_streams = n_actions + 1 if dueling else n_actions
         self.layers.append(last_layer(inputs, self._n_streams * head.outputs_per_action))

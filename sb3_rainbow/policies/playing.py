@@ -17,9 +17,9 @@ def action_values(policy: RainbowPolicy, observations: Any, explores: np.ndarray
     :param explores: whether to add noise: one flag, or one for each row
     """
 
-    @th.no_grad()
     def preferences(observations: Any, noise: th.Tensor | None) -> th.Tensor:
-        return policy.preferences(policy.play(observations, noise), policy.playing_head)
+        with th.inference_mode():
+            return policy.preferences(policy.play(observations, noise), policy.playing_head)
 
     policy.set_training_mode(False)
     rows = count_rows(observations)

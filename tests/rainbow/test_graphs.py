@@ -123,7 +123,7 @@ CASES = {
     "Discrete": {"make_env": lambda: "Taxi-v4", "use_masking": True},
     "VecNormalize": {"make_env": lambda: VecNormalize(cartpoles())},
     "a schedule": {"learning_rate": HoldThenDecay(0.01)},
-    "one update a round": {"gradient_steps": 1, "train_freq": 2, "target_update_gradient_steps": 8},
+    "one update a round": {"gradient_steps": 1, "train_freq": 2, "target_update_gradient_steps": 16},
     "many chunks a round": {"gradient_steps": 6},
     "a soft target": {"tau": 0.1, "target_update_gradient_steps": None, "target_update_interval": 4},
     "separate streams": {"policy_kwargs": FEW | {"separate_streams": True}},

@@ -90,7 +90,7 @@ def test_the_average_trails_a_steady_drift_by_its_horizon(horizon):
     for update in range(1, 4001):
         th.nn.init.constant_(policy.q_net.output_layer.bias, update)
         policy.update_average(1, horizon)
-    assert 4000 - last_bias(policy.playing_network) == pytest.approx(horizon, rel=0.03)
+    assert 4000 - last_bias(policy.playing_network) == pytest.approx(horizon, rel=0.07)
 
 
 def test_the_average_plays_and_takes_no_part_in_training():
