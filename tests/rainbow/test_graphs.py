@@ -268,7 +268,7 @@ def test_a_pickled_model_plays_alike(card):
 @pytest.mark.parametrize("name", ["snake", "deep CNN", "VecNormalize", "one update a round"])
 def test_a_resume_is_exact(name, card, tmp_path):
     path, make_env = tmp_path / "checkpoint", CASES[name].get("make_env", cartpoles)
-    model = go_on(model_on(card, **CASES[name]), 30, At(lambda model: model.save_checkpoint(path), updates=9))
+    model = go_on(model_on(card, **CASES[name]), 30, At(lambda model: model.save_checkpoint(path), updates=10))
     resumed = RainbowDQN.load_checkpoint(path, make_env(), card.device)
     resumed.learn(resumed.remaining_timesteps, reset_num_timesteps=False)
     np.testing.assert_array_equal(weights(resumed), weights(model))
