@@ -20,9 +20,11 @@ import gymnasium as gym
 from stable_baselines3.common.env_util import make_vec_env
 
 from benchmarks import features, learner, one_env
+from benchmarks.env import random_play
 from benchmarks.host import host_timer
 from benchmarks.learning import loop_timer, on_one_env
 from benchmarks.processes import ROOT, timer_process
+from benchmarks.replay import filled_buffer
 from benchmarks.timing import Timer, serve, timer
 from sb3_rainbow import RainbowDQN, evaluate, load_pretrained
 
@@ -46,6 +48,8 @@ def _evaluation(games: int) -> Timer:
 
 
 SET_UPS: dict[str, Callable[..., Timer]] = {
+    "env": random_play,
+    "replay": lambda: filled_buffer("planes", 1_000_000)[1],
     "readme": _readme,
     "host": host_timer,
     "one env": partial(on_one_env, RainbowDQN, "CartPole-v1", **one_env.OURS),
@@ -63,7 +67,7 @@ def speed_up(name: str, old_tree: Path, threads: int, compile: bool) -> tuple[fl
     """The median of the rounds' ratios, and this code's median rate."""
     command = [sys.executable, "-m", "benchmarks.against", "serve", name]
     env = os.environ | {"OMP_NUM_THREADS": str(threads), "NUMBA_NUM_THREADS": str(threads)}
-    rounds = 2 if name.startswith("evaluate") else _ROUNDS
+    rounds = 1 if name.startswith("evaluate") else _ROUNDS
     with (
         timer_process(command, env=env, cwd=old_tree) as old,
         timer_process(command + ["--compile"] * compile, env=env) as new,

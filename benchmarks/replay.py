@@ -11,7 +11,7 @@ from sb3_rainbow import GymnasiumVecEnv, PrioritizedReplayBuffer
 GAMES = 2048
 
 
-def _filled_buffer(observation: str, size: int) -> tuple[float, Timer]:
+def filled_buffer(observation: str, size: int) -> tuple[float, Timer]:
     """Its resident bytes a transition, and its timer."""
     env = GymnasiumVecEnv(gym.make_vec("Snake-20x20-v0", GAMES, observation=observation))
     env.seed(0)
@@ -50,9 +50,9 @@ def _filled_buffer(observation: str, size: int) -> tuple[float, Timer]:
 def measure() -> dict[str, object]:
     # All stay alive, so that none is built in memory that another has freed.
     buffers = {
-        "planes, 1M": _filled_buffer("planes", 1_000_000),
-        "planes, 10M": _filled_buffer("planes", 10_000_000),
-        "board, 1M": _filled_buffer("board", 1_000_000),
+        "planes, 1M": filled_buffer("planes", 1_000_000),
+        "planes, 10M": filled_buffer("planes", 10_000_000),
+        "board, 1M": filled_buffer("board", 1_000_000),
     }
     with peer("cpprb", "cpprb_cycles") as cpprb:
         rates = in_turns({name: each[1] for name, each in buffers.items()} | {"cpprb, planes, 1M": cpprb}, rounds=21)

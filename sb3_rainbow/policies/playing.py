@@ -26,7 +26,7 @@ def action_values(policy: RainbowPolicy, observations: Any, explores: np.ndarray
     noise = policy.layer_noise(rows) if explores.any() else None
     if noise is not None and not explores.all():
         noise = noise * th.as_tensor(explores[:, None], device=noise.device)
-    if not policy.is_worth_a_thread(rows // 2):
+    if rows < 2 or not policy.is_worth_a_thread(rows):
         return preferences(observations, noise).numpy(force=True)
     return in_two_halves(preferences, (observations, noise)).numpy(force=True)
 
