@@ -23,7 +23,7 @@ class _Stopwatch:
 
     def __init__(self) -> None:
         self.seconds: Counter[str] = Counter()
-        self._open = ["SB3's loop, logging and the adapter"]
+        self._open = ["the loop and logging"]
         self._since = time.perf_counter()
 
     def charge(self) -> None:
@@ -107,7 +107,7 @@ def measure() -> dict[str, object]:
         (model, "_store_transition", "replay"),
         (model.replay_buffer, "sample_batches", "replay"),
         (model.replay_buffer, "update_priorities", "replay"),
-        (env, "step", "the env"),
+        (model.env, "step_wait", "the env and its adapter"),
     ):
         stopwatch.watch(owner, method, label)
     loop(3)

@@ -164,15 +164,6 @@ class Step(NamedTuple):
     infos: Sequence[dict[str, Any]]
 
 
-def final_observations(step: Step) -> dict[int, Any]:
-    """Those of the episodes that the step ended, by env. The env has already replaced them with new episodes' first."""
-    return {
-        env: step.infos[env].get("raw_terminal_observation", step.infos[env]["terminal_observation"])
-        for env in step.dones.nonzero()[0].tolist()
-        if step.infos[env].get("terminal_observation") is not None
-    }
-
-
 def takes_bits(buffer: Any) -> bool:
     """Whether :func:`add_packed_step` can stand in for :func:`add_step`, given binary observations."""
     return _is_unchanged(buffer.add, CompactReplayBuffer.add) and not buffer.stacking

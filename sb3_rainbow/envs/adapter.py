@@ -89,7 +89,8 @@ class GymnasiumVecEnv(VecEnv):
         """:param with_final_masks: a game that times out gets ``info["action_mask"]``, unless the env has reset it"""
         env = self.env
         mode = self._mode
-        if type(env) is SnakeVectorEnv and not with_final_masks:
+        is_plain_snake = type(env) is SnakeVectorEnv and "step" not in vars(env)
+        if is_plain_snake and not with_final_masks:
             # The same games, restarted within the step. Resetting them afterwards would encode every board twice.
             mode = AutoresetMode.SAME_STEP
             env = shallow_copy(env, autoreset_mode=mode)

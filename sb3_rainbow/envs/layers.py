@@ -79,8 +79,9 @@ def relinked(layer: Layer, link: str, inner: Any) -> Iterator[Layer]:
     So we can run one step or reset of a user's wrapper over something of ours, and leave the user's chain as it is.
     """
     copy = shallow_copy(layer, **{link: inner})
+    before = dict(vars(copy))
     yield copy
-    vars(layer).update(vars(copy), **{link: getattr(layer, link)})
+    vars(layer).update({name: value for name, value in vars(copy).items() if before.get(name, copy) is not value})
 
 
 def has_attr(env: VecEnv, name: str) -> bool:

@@ -27,7 +27,8 @@ def arguments_of(env: Any, has_training_wrappers: bool = False) -> tuple[str, di
     """
     if not is_native(env) or any(map(callable, vars(env).values())):
         return None
-    config, rules = env.batch.config, env.batch.rules
+    config = env.batch.config
+    rules = env.batch.rules
     if rules != config.rules(rules.max_episode_steps):
         return None
     if not has_training_wrappers and not _has_full_boards(env):

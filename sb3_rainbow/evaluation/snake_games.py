@@ -24,7 +24,8 @@ def bare_snake_of(env: VecEnv) -> Task | None:
 
 def play_snake(model: Any, task: Task, seeds: range, max_steps: int, bar: tqdm) -> tuple[Games, Games]:
     """The games with noise off, and those with it on."""
-    noise_off, noise_on = [], []
+    noise_off = []
+    noise_on = []
     for first in range(0, len(seeds), MAX_SNAKE_BATCH):
         own_seeds = seeds[first : first + MAX_SNAKE_BATCH]
         played = _play_batch(model, task, own_seeds, max_steps, bar)

@@ -68,12 +68,13 @@ class Executor:
         """
         records = self._wants_graphs or self._compiles
         if records and (self._snapshot is None or self._snapshot.is_stale()):
-            self._snapshot = safety.Snapshot(self._policy, parts)
             self._can_record = safety.can_be_recorded(self._policy, parts)
             if self._compiles:
+                self.require_compiler()  # A loaded model may have come from a machine that had one.
                 self._can_record &= adam.can_be_traced(self._policy.optimizer)
             if self._wants_graphs and not self._can_record:
                 warnings.warn(_NO_GRAPHS, stacklevel=1)
+            self._snapshot = safety.Snapshot(self._policy, parts)
             self._graphs.clear()
             self._traces.clear()
             self._have_run.clear()
@@ -139,7 +140,8 @@ def _signature(function: Callable[..., Any], arguments: tuple[Any, ...], arrays:
 def repeatable_convolutions() -> Iterator[None]:
     """By default, cuDNN may pick algorithms whose sums come out differently from run to run."""
     cudnn = th.backends.cudnn
-    was_deterministic, was_benchmarking = cudnn.deterministic, cudnn.benchmark
+    was_deterministic = cudnn.deterministic
+    was_benchmarking = cudnn.benchmark
     cudnn.deterministic = True
     cudnn.benchmark = False
     try:

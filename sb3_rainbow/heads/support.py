@@ -134,7 +134,8 @@ class SupportHead(Head):
 
     def set_extra_state(self, state: th.Tensor) -> None:
         is_fitted, slack, *self.reach = state.tolist()
-        self.is_fitted, self.slack = bool(is_fitted), int(slack)
+        self.is_fitted = bool(is_fitted)
+        self.slack = int(slack)
 
 
 def obeying(low: float, high: float, v_min: float | None, v_max: float | None) -> tuple[float, float]:

@@ -50,7 +50,8 @@ class Inputs:
     def _dict_as_batch(self, observation: Any) -> tuple[dict[str, Any], bool]:
         if not isinstance(observation, dict) or self._parts.keys() - observation.keys():
             raise ValueError(f"An observation must be a dict with the keys {list(self._parts)}.")
-        batch, is_batch = {}, False
+        batch = {}
+        is_batch = False
         for key, part in self._parts.items():
             batch[key], has_rows = part.as_batch(observation[key])
             is_batch |= has_rows

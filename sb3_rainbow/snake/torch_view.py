@@ -1,11 +1,36 @@
 """SnakePolicy's view on devices other than the CPU. :mod:`sb3_rainbow.snake.view` defines it."""
 
+from typing import NamedTuple
+
 import torch as th
 from torch import nn
 from torch.nn import functional as F
 
 from sb3_rainbow.snake.view import BOARD_PLANES, FOOD_RADIUS, LINK_FORWARD, OFFSET_REACH, WALL_REACH, ViewLayout
 from snake_gym.constants import COLUMN_STEP, ROW_STEP
+
+
+class _Snake(NamedTuple):
+    """What a batch of boards shows. Each but ``links`` has the shape (batch, 1)."""
+
+    links: th.Tensor  # (batch, cells): 1 + the direction in which the snake left each cell, or 0.
+    row: th.Tensor  # Of the head.
+    column: th.Tensor
+    heading: th.Tensor
+    ahead_row: th.Tensor  # The heading as a step.
+    ahead_column: th.Tensor
+    tail: th.Tensor  # A cell, or -1.
+    food: th.Tensor
+    own_height: th.Tensor  # A game may have a smaller board, in the top left corner.
+    own_width: th.Tensor
+
+
+class _Square(NamedTuple):
+    """The places around the head, row by row with the heading up."""
+
+    cells: th.Tensor  # -2 outside the observation.
+    within_walls: th.Tensor
+    links: th.Tensor
 
 
 class TorchView(nn.Module):
@@ -22,65 +47,104 @@ class TorchView(nn.Module):
 
     def forward(self, observations: th.Tensor, layout: ViewLayout | None = None) -> tuple[th.Tensor, th.Tensor]:
         """:param layout: for boards of another size than its own"""
-        layout, planes = layout or self.layout, observations.flatten(2).int()
-        width, is_board = layout.width, planes.shape[1] == BOARD_PLANES
+        layout = layout or self.layout
+        snake = self._find_snake(layout, observations.flatten(2).int())
+        parts = [*self._squares(layout, snake), *self._scalars(layout, snake)]
+        return th.cat([part.float() for part in parts], dim=1), snake.heading.squeeze(1)
+
+    def _find_snake(self, layout: ViewLayout, planes: th.Tensor) -> _Snake:
+        width = layout.width
         numbers = th.arange(1, layout.height * width + 1, device=planes.device, dtype=th.int32)
 
         def last_lit(plane: th.Tensor) -> th.Tensor:
-            return (plane * numbers).amax(dim=1, keepdim=True).long() - 1  # Like all single numbers here: (batch, 1).
+            return (plane * numbers).amax(dim=1, keepdim=True).long() - 1
 
+        # Beyond the walls of a smaller board, planes that exclude each other are both lit.
+        is_board = planes.shape[1] == BOARD_PLANES
         if is_board:
             links = planes[:, 3] + 2 * planes[:, 4] + 3 * planes[:, 5] + 4 * planes[:, 6]
-            links, beyond = links * (links <= 4), planes[:, 3] * planes[:, 4]
+            links = links * (links <= 4)
+            beyond = planes[:, 3] * planes[:, 4]
         else:
-            links, beyond = (planes[:, 0] - planes[:, 1]).abs(), planes[:, 0] * planes[:, 1]
-        head, food = last_lit(planes[:, 0] * (links != 0)).clamp(min=0), last_lit(planes[:, 2])
+            links = (planes[:, 0] - planes[:, 1]).abs()
+            beyond = planes[:, 0] * planes[:, 1]
+        beyond = beyond * beyond[:, -1:]
+        head = last_lit(planes[:, 0] * (links != 0)).clamp(min=0)
         if is_board:
-            tail, heading = last_lit(planes[:, 1] * (links != 0)), (links.gather(1, head).long() + 3) % 4
+            tail = last_lit(planes[:, 1] * (links != 0))
+            heading = (links.gather(1, head).long() + 3) % 4
         else:
-            horizontal, increasing = planes[:, 3, :1].long(), planes[:, 4, :1].long()
-            tail, heading = th.full_like(head, -1), horizontal + 2 * (horizontal - increasing).abs()
-        row, column, beyond = head // width, head % width, beyond * beyond[:, -1:]
-        own_height = th.maximum(layout.height - beyond[:, width::width].sum(dim=1, keepdim=True), row + 1)
-        own_width = th.maximum(width - beyond[:, 1:width].sum(dim=1, keepdim=True), column + 1)
+            tail = th.full_like(head, -1)
+            horizontal = planes[:, 3, :1].long()
+            increasing = planes[:, 4, :1].long()
+            heading = horizontal + 2 * (horizontal - increasing).abs()
+        row, column = head // width, head % width
         ahead_row, ahead_column = self.steps[heading].unbind(2)
+        return _Snake(
+            links=links,
+            row=row,
+            column=column,
+            heading=heading,
+            ahead_row=ahead_row,
+            ahead_column=ahead_column,
+            tail=tail,
+            food=last_lit(planes[:, 2]),
+            own_height=th.maximum(layout.height - beyond[:, width::width].sum(dim=1, keepdim=True), row + 1),
+            own_width=th.maximum(width - beyond[:, 1:width].sum(dim=1, keepdim=True), column + 1),
+        )
 
-        def square(radius: int) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-            """For each place around the head: its cell or -2, whether it is within the walls, and its link."""
-            span = th.arange(-radius, radius + 1, device=planes.device)
-            forward, sideways = (axis.flatten() for axis in th.meshgrid(-span, span, indexing="ij"))
-            rows = row + forward * ahead_row + sideways * ahead_column
-            columns = column + forward * ahead_column - sideways * ahead_row
-            inside = (rows >= 0) & (rows < layout.height) & (columns >= 0) & (columns < width)
-            cells = (rows * width + columns) * inside
-            within_walls = inside & (rows < own_height) & (columns < own_width)
-            return th.where(inside, cells, -2), within_walls, links.gather(1, cells) * inside
-
-        cells, inside, seen = square(layout.radius)
-        parts = [(~inside | (seen != 0)) & (cells != tail)]
+    def _squares(self, layout: ViewLayout, snake: _Snake) -> list[th.Tensor]:
+        """Parts 1 to 4 of the layout."""
+        near = _square(layout, snake, layout.radius)
+        is_blocked = ~near.within_walls | (near.links != 0)
+        parts = [is_blocked & (near.cells != snake.tail)]
         if layout.link_radius >= 0:
-            seen = square(layout.link_radius)[2].long()
-            parts += [self.link_forward[heading, seen], self.link_forward[(heading + 1) & 3, seen]]
-        parts.append(square(FOOD_RADIUS)[0] == food)
+            links = _square(layout, snake, layout.link_radius).links.long()
+            parts.append(self.link_forward[snake.heading, links])
+            parts.append(self.link_forward[(snake.heading + 1) & 3, links])
+        parts.append(_square(layout, snake, FOOD_RADIUS).cells == snake.food)
         if layout.blocks:
             span = layout.blocks * layout.pool
-            body = (square(span // 2)[2] != 0).float().view(-1, 1, span, span)
+            body = (_square(layout, snake, span // 2).links != 0).float().view(-1, 1, span, span)
             parts.append(F.avg_pool2d(body, layout.pool).flatten(1))
+        return parts
 
-        side, steps = th.maximum(own_height, own_width), []
-        offset_reach, wall_reach = (OFFSET_REACH, WALL_REACH) if layout.any_size else (side, side)
-        for target in (food, tail):
-            down, right = target // width - row, target % width - column
-            offset = th.cat([down * ahead_row + right * ahead_column, down * ahead_column - right * ahead_row], 1)
-            offset = offset * (target >= 0)
+    def _scalars(self, layout: ViewLayout, snake: _Snake) -> list[th.Tensor]:
+        """Parts 5 and 6 of the layout."""
+        side = th.maximum(snake.own_height, snake.own_width)
+        offset_reach = OFFSET_REACH if layout.any_size else side
+        wall_reach = WALL_REACH if layout.any_size else side
+        parts = []
+        steps = []
+        for target in (snake.food, snake.tail):
+            down = target // layout.width - snake.row
+            right = target % layout.width - snake.column
+            forward = down * snake.ahead_row + right * snake.ahead_column
+            sideways = down * snake.ahead_column - right * snake.ahead_row
+            offset = th.cat([forward, sideways], dim=1) * (target >= 0)
             parts += [(offset / offset_reach).clamp(-1, 1), offset.sign(), offset.clamp(-4, 4) / 4]
             steps.append((offset.abs().sum(dim=1, keepdim=True) / (2 * OFFSET_REACH)).clamp(max=1))
-        turns = th.arange(4, device=planes.device)
-        walls = th.cat([row, own_width - 1 - column, own_height - 1 - row, column], 1).gather(1, (heading + turns) % 4)
-        length, area = (links != 0).sum(dim=1, keepdim=True), own_height * own_width
+
+        # Up, right, down and left; and then ahead, right, behind and left.
+        by_direction = [snake.row, snake.own_width - 1 - snake.column, snake.own_height - 1 - snake.row, snake.column]
+        turns = th.arange(4, device=side.device)
+        walls = th.cat(by_direction, dim=1).gather(1, (snake.heading + turns) % 4)
         parities = (2 * (walls[:, :2] % 2) - 1) * int(layout.parity)
+        length = (snake.links != 0).sum(dim=1, keepdim=True)
+        area = snake.own_height * snake.own_width
         parts += [(walls / wall_reach).clamp(max=1), length / area, parities]
         if layout.any_size:
             free = (area - length).clamp(min=1)
             parts += [*steps, parities[:, :1] * parities[:, 1:], 4 / (3 + free), 16 / (16 + free), 16 / (16 + length)]
-        return th.cat([part.float() for part in parts], dim=1), heading.squeeze(1)
+        return parts
+
+
+def _square(layout: ViewLayout, snake: _Snake, radius: int) -> _Square:
+    span = th.arange(-radius, radius + 1, device=snake.links.device)
+    forward, sideways = (axis.flatten() for axis in th.meshgrid(-span, span, indexing="ij"))
+    rows = snake.row + forward * snake.ahead_row + sideways * snake.ahead_column
+    columns = snake.column + forward * snake.ahead_column - sideways * snake.ahead_row
+    inside = (rows >= 0) & (rows < layout.height) & (columns >= 0) & (columns < layout.width)
+    cells = (rows * layout.width + columns) * inside
+    within_walls = inside & (rows < snake.own_height) & (columns < snake.own_width)
+    return _Square(th.where(inside, cells, -2), within_walls, snake.links.gather(1, cells) * inside)

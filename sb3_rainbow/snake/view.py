@@ -87,7 +87,10 @@ def _read_links(planes: np.ndarray, links: np.ndarray) -> None:
 def _own_size(planes: np.ndarray, height: int, width: int) -> tuple[int, int]:
     """A game may have a smaller board in the top left corner. Beyond it, planes that exclude each other are lit."""
     first = 3 if len(planes) == BOARD_PLANES else 0
-    one, other, rows, columns = planes[first], planes[first + 1], 1, 1
+    one = planes[first]
+    other = planes[first + 1]
+    rows = 1
+    columns = 1
     if not one[-1] & other[-1]:
         return height, width
     for row in range(1, height):
@@ -99,9 +102,11 @@ def _own_size(planes: np.ndarray, height: int, width: int) -> tuple[int, int]:
 
 @lean_kernel
 def _describe_target(forward: int, sideways: int, scale: float, out: np.ndarray) -> None:
-    out[0], out[1] = min(max(forward * scale, -1.0), 1.0), min(max(sideways * scale, -1.0), 1.0)
+    out[0] = min(max(forward * scale, -1.0), 1.0)
+    out[1] = min(max(sideways * scale, -1.0), 1.0)
     out[2], out[3] = min(max(forward, -1), 1), min(max(sideways, -1), 1)
-    out[4], out[5] = min(max(forward, -4), 4) / 4, min(max(sideways, -4), 4) / 4
+    out[4] = min(max(forward, -4), 4) / 4
+    out[5] = min(max(sideways, -4), 4) / 4
 
 
 class _Tables(NamedTuple):
@@ -134,7 +139,8 @@ def _tables(layout: ViewLayout) -> _Tables:
         # What falls outside goes to the last entry, which is written afresh afterwards.
         return np.where(inside, start + row * (2 * half + 1) + column, layout.size - 1)
 
-    blocked, links = (2 * radius + 1) ** 2, max(2 * near + 1, 0) ** 2
+    blocked = (2 * radius + 1) ** 2
+    links = max(2 * near + 1, 0) ** 2
     pooled = places(blocked + 2 * links + _FOOD_SIDE**2, (layout.blocks - 1) // 2, layout.pool)
     entries = np.stack([places(0, radius), places(blocked, near), places(blocked + links, near), pooled], axis=2)
     spots = np.arange(height)[:, None] * (2 * width - 1) + np.arange(width)
@@ -146,15 +152,19 @@ def _draw_body(tables: _Tables, scratch: _Scratch, head: int, tail: int, heading
     """Mark the snake's cells in every square, count them in the pooled ones, and return its length."""
     for i, word in enumerate(scratch.link_words):
         scratch.body_bytes[i] = low_bits(word | word >> np.uint64(1) | word >> np.uint64(2))
-    spots, places = tables.spots, tables.places[heading]
+    spots = tables.spots
+    places = tables.places[heading]
     places = places[len(places) // 2 - spots[head] :]
     forwards, rightwards = LINK_FORWARD[heading], LINK_FORWARD[(heading + 1) & 3]
     length = 0
     for i, bits in enumerate(scratch.body_words):
         while bits:
             cell = np.uint64(64 * i) + trailing_zeros(bits)
-            place, link = places[spots[cell]], scratch.links[cell]
-            out[place[0]], out[place[1]], out[place[2]] = 1, forwards[link], rightwards[link]
+            place = places[spots[cell]]
+            link = scratch.links[cell]
+            out[place[0]] = 1
+            out[place[1]] = forwards[link]
+            out[place[2]] = rightwards[link]
             out[place[3]] += np.float32(1)
             bits &= bits - np.uint64(1)
             length += 1
@@ -166,9 +176,11 @@ def _draw_body(tables: _Tables, scratch: _Scratch, head: int, tail: int, heading
 @lean_kernel
 def _view_one(layout: ViewLayout, tables: _Tables, planes: np.ndarray, scratch: _Scratch, out: np.ndarray) -> Any:
     links = scratch.links
-    width, is_board = layout.width, len(planes) == BOARD_PLANES
+    width = layout.width
+    is_board = len(planes) == BOARD_PLANES
     _read_links(planes, links)
-    head, food = max(_last_lit(planes[0], links), 0), _last_lit(planes[2], planes[2])
+    head = max(_last_lit(planes[0], links), 0)
+    food = _last_lit(planes[2], planes[2])
     tail = _last_lit(planes[1], links) if is_board else -1
     row, column = head // width, head % width
     rows, columns = _own_size(planes, layout.height, width)
@@ -186,7 +198,8 @@ def _view_one(layout: ViewLayout, tables: _Tables, planes: np.ndarray, scratch: 
     length = _draw_body(tables, scratch, head, tail, heading, out)
     food_square = out[len(out) - _SCALARS - layout.any_size * _ANY_SIZE_SCALARS - layout.blocks**2 - _FOOD_SIDE**2 :]
     pooled = food_square[_FOOD_SIDE**2 :]
-    scalars, share = pooled[layout.blocks**2 :], np.float32(1 / layout.pool**2)
+    scalars = pooled[layout.blocks**2 :]
+    share = np.float32(1 / layout.pool**2)
     for i in range(layout.blocks**2):
         pooled[i] *= share
 
@@ -204,15 +217,21 @@ def _view_one(layout: ViewLayout, tables: _Tables, planes: np.ndarray, scratch: 
         tail_steps = abs(forward) + abs(sideways)
     last = scalars[2 * _TARGET_FEATURES :]
     wall_scale = 1 / WALL_REACH if layout.any_size else scale
-    last[0], last[1] = min(ahead * wall_scale, 1.0), min(right * wall_scale, 1.0)
-    last[2], last[3] = min(behind * wall_scale, 1.0), min(left * wall_scale, 1.0)
+    last[0] = min(ahead * wall_scale, 1.0)
+    last[1] = min(right * wall_scale, 1.0)
+    last[2] = min(behind * wall_scale, 1.0)
+    last[3] = min(left * wall_scale, 1.0)
     last[4] = length / (rows * columns)
-    last[5], last[6] = (2 * (ahead & 1) - 1) * layout.parity, (2 * (right & 1) - 1) * layout.parity
+    last[5] = (2 * (ahead & 1) - 1) * layout.parity
+    last[6] = (2 * (right & 1) - 1) * layout.parity
     if layout.any_size:
         free = max(rows * columns - length, 1)
-        last[7], last[8] = min(food_steps * scale / 2, 1.0), min(tail_steps * scale / 2, 1.0)
-        last[9], last[10] = last[5] * last[6], 4 / (3 + free)
-        last[11], last[12] = 16 / (16 + free), 16 / (16 + length)
+        last[7] = min(food_steps * scale / 2, 1.0)
+        last[8] = min(tail_steps * scale / 2, 1.0)
+        last[9] = last[5] * last[6]
+        last[10] = 4 / (3 + free)
+        last[11] = 16 / (16 + free)
+        last[12] = 16 / (16 + length)
     return heading
 
 
@@ -240,6 +259,7 @@ def _view_each(
 
 def view_on_cpu(layout: ViewLayout, observations: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
     boards = np.ascontiguousarray(observations.detach().numpy(), np.uint8).reshape(*observations.shape[:2], -1)
-    out, headings = np.empty((len(boards), layout.size), np.float32), np.empty(len(boards), np.int64)
+    out = np.empty((len(boards), layout.size), np.float32)
+    headings = np.empty(len(boards), np.int64)
     _view_all(np.array(layout), tuple(_tables(layout)), boards, out, headings)
     return th.from_numpy(out), th.from_numpy(headings)

@@ -46,7 +46,7 @@ class Recorder:
         :param observations: what the actor is to see next
         """
         actor = self._actor
-        finals = replay.final_observations(step)
+        finals = self._final_observations(step)
         if actor.codec is not None and replay.takes_bits(buffer):
             bits_before = actor.bits()
             actor.observe(observations)
@@ -64,6 +64,19 @@ class Recorder:
             rewards = rewards[~idle]
         if not actor.search.is_over:
             actor.search.note(rewards, step.dones, step.infos)
+
+    def _final_observations(self, step: replay.Step) -> dict[int, Any]:
+        """Those of the episodes that the step ended, by env. The env has replaced them with new episodes' first."""
+        finals = {}
+        for env in step.dones.nonzero()[0].tolist():
+            info = step.infos[env]
+            final = info.get("terminal_observation")
+            if final is not None and self._normaliser is not None:
+                has_raw = "raw_terminal_observation" in info
+                final = info["raw_terminal_observation"] if has_raw else self._normaliser.unnormalize_obs(final)
+            if final is not None:
+                finals[env] = final
+        return finals
 
     def _record_masks(self, buffer: Any, step: replay.Step) -> None:
         if self._mask_reader is None:

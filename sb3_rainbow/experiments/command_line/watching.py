@@ -113,7 +113,8 @@ def play(player: Player, seed: int, noise: bool, explain: bool = False) -> Gener
         generators.seed_all(seed)
         score = 0.0
         while len(played.playing):
-            observations, masks = games.observations, games.masks
+            observations = games.observations
+            masks = games.masks
             actions = games.choose(played, deterministic=not noise)
             yield Moment(played.steps, score, draw)
             infos = games.step(played, actions)

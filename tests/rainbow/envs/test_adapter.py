@@ -1,11 +1,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers import vector as wrappers
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from toy_envs import Counters, snakes, tiny_model
 
 from sb3_rainbow import GymnasiumVecEnv, evaluate
@@ -138,3 +139,14 @@ def test_an_env_whose_own_spaces_are_unbatched():
     env = Counters()
     env.observation_space, env.action_space, env.spec = env.single_observation_space, env.single_action_space, object()
     assert evaluate(tiny_model(env).learn(60), n_games=3).noise_off.scores.tolist() == [2, 3, 4]
+
+
+def test_an_env_or_wrapper_whose_step_was_replaced_trains_as_one_whose_step_was_not():
+    def buffer_of(is_watched):
+        games = snakes(observation="features")
+        env = VecNormalize(GymnasiumVecEnv(games), clip_obs=1e9)
+        if is_watched:  # As profilers and mocks do.
+            games.step, env.step_wait = games.step, env.step_wait
+        return tiny_model(env, gradient_steps=0).learn(400).replay_buffer
+
+    th.testing.assert_close(buffer_of(True).sample(500)[:5], buffer_of(False).sample(500)[:5], atol=1e-4, rtol=0)
