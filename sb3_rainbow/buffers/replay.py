@@ -197,7 +197,9 @@ def _rows_replaced(batch: Any, rows: dict[int, Any]) -> Iterator[Any]:
     envs = list(rows)
     batch = np.require(batch, requirements="W")
     originals = batch[envs]
-    batch[envs] = np.array(list(rows.values())).reshape(-1, *batch.shape[1:])
+    values = np.array(list(rows.values())).reshape(-1, *batch.shape[1:])
+    was_unnormalised = values.dtype.kind == "f" and batch.dtype.kind != "f"  # Then 1 may have come back as 0.9999.
+    batch[envs] = np.rint(values) if was_unnormalised else values
     try:
         yield batch
     finally:
