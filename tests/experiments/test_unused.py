@@ -138,3 +138,14 @@ def test_max_steps_cuts_the_games_of_a_runs_evaluation():
     assert main([*words.split(), "--set", "validations=1"]) == 0
     evaluation = RunFolder(Path("run")).read_evaluation()
     assert evaluation["noise_off"]["scores"] == [-7, -7] and evaluation["validation"][0]["noise_off"]["mean"] == -7
+
+
+def test_hyperparameters_json_says_what_was_really_used():
+    words = "train --env CartPole-v1 --steps 64 --set learning_starts=32 --set eval_games=1 --out"
+    assert main([*words.split(), "plain", "--set", "prioritized=false", "--set", "distributional=false"]) == 0
+    assert main([*words.split(), "epsilon", "--set", "exploration_final_eps=0.2"]) == 0
+    plain, epsilon = (RunFolder(Path(name)).read_hyperparameters() for name in ("plain", "epsilon"))
+    unused = ("alpha", "beta_initial", "beta_anneal_steps", "n_atoms", "exploration_final_eps")
+    assert [plain[name] for name in unused] == [None] * 5
+    assert [epsilon[name] for name in unused] == [0.5, 0.4, 100_000, 51, 0.2]
+    assert "EpsilonGreedy" in str(epsilon["exploration"])
