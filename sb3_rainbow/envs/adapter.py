@@ -12,10 +12,10 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
+from sb3_rainbow.envs import snakes
 from sb3_rainbow.envs.infos import Infos, split_info
 from sb3_rainbow.envs.layers import autoreset_mode_of, shallow_copy, vector_layers
 from sb3_rainbow.envs.partial_reset import honours_reset_mask, reset_games
-from snake_gym.vector_env import SnakeVectorEnv
 
 
 def _row(observations: Any, game: int) -> Any:
@@ -89,8 +89,7 @@ class GymnasiumVecEnv(VecEnv):
         """:param with_final_masks: a game that times out gets ``info["action_mask"]``, unless the env has reset it"""
         env = self.env
         mode = self._mode
-        is_plain_snake = type(env) is SnakeVectorEnv and "step" not in vars(env)
-        if is_plain_snake and not with_final_masks:
+        if snakes.steps_natively(env) and not with_final_masks:
             # The same games, restarted within the step. Resetting them afterwards would encode every board twice.
             mode = AutoresetMode.SAME_STEP
             env = shallow_copy(env, autoreset_mode=mode)

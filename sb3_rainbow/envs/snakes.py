@@ -20,6 +20,11 @@ def is_native(env: Any) -> bool:
     return type(env) in (SnakeEnv, SnakeVectorEnv)
 
 
+def steps_natively(env: Any) -> bool:
+    """Whether it is Snake's vector env itself, with its own ``step``."""
+    return type(env) is SnakeVectorEnv and "step" not in vars(env)
+
+
 def arguments_of(env: Any, has_training_wrappers: bool = False) -> tuple[str, dict[str, Any]] | None:
     """The id and keywords that make this bare env again. None if it is no Snake, or was changed after it was made.
 

@@ -117,9 +117,9 @@ def _settings(start: StartModel, preset: str | None, changes: Mapping[str, Any])
     inherited = _moved_to(source, new_env).without(["seed", "resets", "priming_gradient_steps", "planned_timesteps"])
     if preset is not None or start.is_shipped:
         task = _task_of(inherited) | dict(changes)
-        if preset is None:
-            preset = snake.preset_for_agent(start.name, RunSettings().updated(task))
-        settings = settings_for(preset, task)
+        settings = settings_for(preset or snake.preset_for_agent(start.name, RunSettings().updated(task)), task)
+        if preset is None:  # The recipe's rate is for a new network, and would undo the agent's skill.
+            settings = settings.without(["peak_learning_rate"])
     else:
         settings = _with_changes(inherited, start, changes)
         stays_on_snake = snake.is_snake(source.env) and snake.is_snake(settings.env)
