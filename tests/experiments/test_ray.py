@@ -25,15 +25,8 @@ batch_size = 16
 [variants.a]
 """
 MODULE = """
-import os, pathlib, sys, time
-if "worker" in sys.argv[0]:
-    assert os.environ["CUDA_VISIBLE_DEVICES"] == "-1"
-    # On a busy machine, one run could otherwise end before the other has begun.
-    home = pathlib.Path.home()
-    (home / f"worker-{os.getpid()}").touch()
-    deadline = time.monotonic() + 100
-    while len(list(home.glob("worker-*"))) < 2 and time.monotonic() < deadline:
-        time.sleep(0.1)
+import os, sys
+assert "worker" not in sys.argv[0] or os.environ["CUDA_VISIBLE_DEVICES"] == "-1"
 """
 ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
@@ -48,8 +41,9 @@ def test_a_killed_worker_costs_no_run(tmp_path):
         pytest.skip("needs a network namespace")
     environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
     environment["HOME"] = str(tmp_path)  # Where Ray keeps its token.
+    environment["RAY_worker_niceness"] = "0"  # At the default of 15, tests that run beside this one starve it.
     command = [*ISOLATED, sys.executable, __file__]
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=700)
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -68,7 +62,7 @@ def inside_the_namespace():
         Path("checks_its_gpus.py").write_text(MODULE)
         study = start("study", "study.toml", "--out", "out", "--ray", cluster.address, "--device", "cpu")
         runs = [Path("out/a/seed-0"), Path("out/a/seed-1")]
-        wait_until(lambda: all((run / "checkpoint.zip").exists() for run in runs), study, seconds=400)
+        wait_until(lambda: all((run / "checkpoint.zip").exists() for run in runs), study)
         trainers = [each for each in psutil.process_iter(["cmdline"]) if "studies.worker" in str(each.info["cmdline"])]
         assert len(trainers) == 2
         assert not any(file.path.startswith(str(Path.cwd() / "out")) for each in trainers for file in each.open_files())
