@@ -21,6 +21,7 @@ from torch import nn
 from sb3_rainbow.common import files, generators
 from sb3_rainbow.common.trees import map_arrays
 from sb3_rainbow.envs.masks import MaskReader
+from sb3_rainbow.policies.exploration import uniform_actions
 from sb3_rainbow.policies.risk import Neutral
 from sb3_rainbow.rainbow import RainbowDQN
 
@@ -188,7 +189,7 @@ def _random_play(env: VecEnv, use_masking: bool) -> list[Any]:
     batches = [env.reset()]
     allowed = np.ones((env.num_envs, space.n), bool) if reader is None else reader.current(batches[0])
     for _ in range(_STEPS):
-        actions = np.where(allowed, np.random.random(allowed.shape), -1).argmax(axis=1) + space.start
+        actions = uniform_actions(allowed) + space.start
         observations, _, dones, infos = env.step(actions)
         batches.append(observations)
         if reader is not None:

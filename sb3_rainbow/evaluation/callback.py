@@ -8,6 +8,7 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 
 from sb3_rainbow.common import checks, files, generators
+from sb3_rainbow.common.counting import passes_a_multiple
 from sb3_rainbow.envs import innermost
 from sb3_rainbow.evaluation.eval_env import open_eval_env, task_of_player
 from sb3_rainbow.evaluation.playing import evaluate
@@ -88,8 +89,8 @@ class EvaluationCallback(EventCallback):
             self.callback_on_new_best.update_locals(locals_)
 
     def _on_step(self) -> bool:
-        is_due = self.num_timesteps % self.every_timesteps < self.training_env.num_envs
-        if not is_due:
+        steps_before = self.num_timesteps - self.training_env.num_envs
+        if not passes_a_multiple(steps_before, self.num_timesteps, self.every_timesteps):
             return True
         is_new_best = self.record(self.play())
         goes_on = True

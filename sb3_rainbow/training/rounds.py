@@ -8,6 +8,7 @@ Calling many small operations costs more than running them, so this hands the le
 Their sizes follow from the settings alone, so a run repeats on any number of cores.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,17 +108,13 @@ class Rounds:
         chunk, indices = self._prepared.pop(0)
 
         self._policy.set_training_mode(True)
+        update = partial(self._executor.run_graphed, self._update_chunk, chunk.minibatches, layout.chunk_updates)
         if layout.prepares_ahead:
             noise = self._draw_noise(layout)  # Here, since the order of two threads' draws would vary.
-            (priorities, outputs), self._prepared = self._executor.side_by_side(
-                layout,
-                lambda: self._executor.run_graphed(self._update_chunk, chunk.minibatches, layout.chunk_updates),
-                lambda: self._prepare_block(replay, layout, online, noise),
-            )
+            prepare_next = partial(self._prepare_block, replay, layout, online, noise)
+            (priorities, outputs), self._prepared = self._executor.side_by_side(layout, update, prepare_next)
         else:
-            priorities, outputs = self._executor.run_graphed(
-                self._update_chunk, chunk.minibatches, layout.chunk_updates
-            )
+            priorities, outputs = update()
         self._diagnostics.note_updates(layout.chunk_updates, outputs, chunk.returns)
 
         # Priorities are written one chunk late, so that the host need not wait for a GPU.

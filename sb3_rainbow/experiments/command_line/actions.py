@@ -170,8 +170,7 @@ def _player(options: Namespace) -> Player:
 
 def _evaluate(options: Namespace) -> int:
     player = _player(options)
-    limit = {} if options.max_steps is None else {"max_steps": options.max_steps}
-    result = player.evaluate(options.games, options.seed, progress_bar=sys.stderr.isatty(), **limit)
+    result = player.evaluate(options.games, options.seed, max_steps=options.max_steps, progress_bar=sys.stderr.isatty())
     env_id = player.task.id
     print(json.dumps({"env": env_id} | result.to_dict()) if options.json else f"{env_id}: {result}")
     return 0

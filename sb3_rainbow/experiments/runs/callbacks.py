@@ -9,6 +9,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_rainbow import PeriodicResetCallback
 from sb3_rainbow.common import checks
+from sb3_rainbow.common.counting import passes_a_multiple
 from sb3_rainbow.experiments.runs.settings import RunSettings
 
 PRIMING_TRANSITIONS = 100
@@ -23,8 +24,7 @@ class LogBySteps(BaseCallback):
         self._gap = max(1, steps // _LOG_ROWS)
 
     def _on_step(self) -> bool:
-        row_is_due = self.num_timesteps % self._gap < self.model.n_envs
-        if row_is_due:
+        if passes_a_multiple(self.num_timesteps - self.model.n_envs, self.num_timesteps, self._gap):
             self.model.dump_logs()
         return True
 

@@ -9,23 +9,13 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import cloudpickle
-import gymnasium as gym
-from gymnasium.vector import SyncVectorEnv, VectorWrapper
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_rainbow.envs.layers import all_layers
 from sb3_rainbow.experiments import snake
 from sb3_rainbow.experiments.runs.log import Totals
 
 _ATTRIBUTE = "run_progress"
-
-
-def _layers(env: Any) -> Iterator[Any]:
-    yield env
-    if isinstance(env, VectorWrapper | gym.Wrapper):
-        yield from _layers(env.env)
-    elif isinstance(env, SyncVectorEnv):
-        for single in env.envs:
-            yield from _layers(single)
 
 
 def _named_layers(env: VecEnv) -> dict[str, Any]:
@@ -33,7 +23,7 @@ def _named_layers(env: VecEnv) -> dict[str, Any]:
     adapter: Any = env.unwrapped
     seen: collections.Counter[str] = collections.Counter()
     layers = {}
-    for layer in _layers(adapter.env):
+    for layer in all_layers(adapter.env):
         kind = type(layer).__name__
         seen[kind] += 1
         layers[f"{kind} {seen[kind]}"] = layer

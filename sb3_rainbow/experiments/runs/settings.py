@@ -86,11 +86,6 @@ class RunSettings:
     def is_rainbow(self) -> bool:
         return issubclass(self.algorithm_class, RainbowDQN)
 
-    @property
-    def evaluation_options(self) -> dict[str, Any]:
-        """Keywords for each ``evaluate()`` of the run."""
-        return {} if self.eval_max_steps is None else {"max_steps": self.eval_max_steps}
-
     def updated(self, changes: Mapping[str, Any]) -> Self:
         """With ``changes`` merged in. Keys may be dotted, and a key that is no field is a hyperparameter."""
         values = dataclasses.asdict(self)

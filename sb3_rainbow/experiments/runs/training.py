@@ -11,6 +11,7 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_rainbow import evaluate
+from sb3_rainbow.common.counting import passes_a_multiple
 from sb3_rainbow.common.files import atomic_write
 from sb3_rainbow.common.optimizers import require_finite_weights
 from sb3_rainbow.evaluation import Evaluation
@@ -170,8 +171,10 @@ class Run:
             raise KeyboardInterrupt
         now = time.monotonic()
         every = self.settings.checkpoint_every
-        passed_a_multiple = every is not None and self.model.num_timesteps // every > self._checkpointed_steps // every
-        if now >= self._checkpoint_due or passed_a_multiple:
+        is_asked_for = every is not None and passes_a_multiple(
+            self._checkpointed_steps, self.model.num_timesteps, every
+        )
+        if now >= self._checkpoint_due or is_asked_for:
             with self._tracker.paused():
                 self._save_all()
         elif now >= self._model_due:
@@ -225,8 +228,11 @@ class Run:
 
     def finish(self, progress_bar: bool = False) -> Evaluation:
         """Evaluate the final model under the default rewards and rules, and mark the run as finished."""
-        options = self.settings.evaluation_options | {"progress_bar": progress_bar}
-        result = evaluate(self.model, current_task(self.model), self.settings.eval_games, **options)
+        settings = self.settings
+        task = current_task(self.model)
+        result = evaluate(
+            self.model, task, settings.eval_games, max_steps=settings.eval_max_steps, progress_bar=progress_bar
+        )
         training = {"steps": self.model.num_timesteps, "seconds": self._tracker.totals.seconds}
         summary = result.to_dict() | {"training": training, "validation": self._validation.summaries}
         write_json(self.folder.evaluation, summary, indent=None)

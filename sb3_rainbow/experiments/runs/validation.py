@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from sb3_rainbow import EvaluationCallback, evaluate
+from sb3_rainbow.common.counting import passes_a_multiple
 from sb3_rainbow.evaluation import Evaluation
 from sb3_rainbow.experiments.runs.folder import RunFolder, write_json
 from sb3_rainbow.experiments.runs.log import Tracker
@@ -21,7 +22,7 @@ class Validation(EvaluationCallback):
             every_timesteps=every,
             n_games=settings.validation_games,
             best_model_path=folder.best_model,
-            **settings.evaluation_options,
+            max_steps=settings.eval_max_steps,
         )
         self._settings = settings
         self._folder = folder
@@ -46,7 +47,7 @@ class Validation(EvaluationCallback):
     def play_if_due(self) -> None:
         steps = self.model.num_timesteps
         last_steps = self.summaries[-1]["steps"] if self.summaries else 0
-        is_due = steps // self.every_timesteps > last_steps // self.every_timesteps
+        is_due = passes_a_multiple(last_steps, steps, self.every_timesteps)
         if not (self._settings.validations and is_due):
             return
         with self._tracker.paused():

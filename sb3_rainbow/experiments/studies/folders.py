@@ -38,8 +38,9 @@ def claim(study: Study, out: Path, threads: int, device: str) -> list[PlannedRun
             )
         if run.folder.evaluation.exists():
             run.folder.read_evaluation()  # Damage should be named now, not after hours of training.
-        if run.folder.read_hyperparameters():
-            stored[run.variant] = run.folder.read_hyperparameters()
+        hyperparameters = run.folder.read_hyperparameters()
+        if hyperparameters:
+            stored[run.variant] = hyperparameters
 
     manifest = {"format_version": FORMAT_VERSION, "steps_per_second": speeds, "built_in": texts}
     write_json(out / STUDY_MANIFEST, manifest)

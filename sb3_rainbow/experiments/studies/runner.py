@@ -89,7 +89,8 @@ def _evaluate_at_length(run: PlannedRun, games: int, device: str) -> None:
     if run.folder.evaluation.exists() and not path.exists():
         print(f"Playing {games:,} games in each mode: {run}", flush=True)
         player = Player.open(str(run.folder.path), device=device)
-        write_json(path, player.evaluate(games, **run.settings.evaluation_options).to_dict(), indent=None)
+        result = player.evaluate(games, max_steps=run.settings.eval_max_steps)
+        write_json(path, result.to_dict(), indent=None)
 
 
 def _train_all(runs: list[PlannedRun], trainer: Any, workers: int) -> dict[str, str]:
