@@ -75,9 +75,8 @@ def export_agent(model: RainbowDQN, stem: str | os.PathLike[str], notes: dict[st
         text = json.dumps(settings, indent=2) + "\n"
     except TypeError as error:
         raise ValueError(f"{error}, so the model's policy_kwargs or notes {_ONLY_SAVE}") from error
-    weights = model.policy.playing_network.state_dict(prefix="q_net.") | model.policy.playing_head.state_dict(
-        prefix="head."
-    )
+    weights = model.policy.playing_network.state_dict(prefix="q_net.")
+    weights |= model.policy.playing_head.state_dict(prefix="head.")
     with files.atomic_write(Path(f"{stem}.npz")) as file:
         np.savez(file, **{name: value.cpu().numpy() for name, value in weights.items()})
     files.write_text(Path(f"{stem}.json"), text)
@@ -107,7 +106,8 @@ def _arguments_from(settings: dict[str, Any], policy: type) -> dict[str, Any]:
     # A file may state what has no effect, which a new model would refuse.
     for dotted_name in Hyperparameters(**arguments).ineffective():
         table, _, name = dotted_name.rpartition(".")
-        (arguments.get(table, {}) if table else arguments).pop(name, None)
+        holder = arguments.get(table, {}) if table else arguments
+        holder.pop(name, None)
     return arguments
 
 

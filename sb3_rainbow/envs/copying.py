@@ -54,7 +54,8 @@ class EnvCopy:
     """
 
     def __init__(self, layers: Sequence[Any]) -> None:
-        outermost = [*task_wrappers(layers), layers[-1]][0]
+        wrappers = task_wrappers(layers)
+        outermost = wrappers[0] if wrappers else layers[-1]
         file = io.BytesIO()
         pickler = _TaskPickler(file, has_training_wrappers=any(map(is_training_only, all_layers(layers[0]))))
         pickler.dump(outermost)

@@ -81,7 +81,9 @@ def relinked(layer: Layer, link: str, inner: Any) -> Iterator[Layer]:
     copy = shallow_copy(layer, **{link: inner})
     before = dict(vars(copy))
     yield copy
-    vars(layer).update({name: value for name, value in vars(copy).items() if before.get(name, copy) is not value})
+    for name, value in vars(copy).items():
+        if name not in before or before[name] is not value:
+            vars(layer)[name] = value
 
 
 def has_attr(env: VecEnv, name: str) -> bool:

@@ -82,7 +82,9 @@ def _require_a_true_score_from_worker(names: list[str]) -> None:
     monitors = [index for index, name in enumerate(names) if name in ("Monitor", "RecordEpisodeStatistics")]
     unseen_by_monitor = names[monitors[0] :] if monitors else names
     spoilers = {kind.__name__ for kind in (*_RESCALERS, EpisodicLifeEnv)}.intersection(unseen_by_monitor)
-    if spoilers := spoilers | {"NormalizeObservation"}.intersection(names):
+    if "NormalizeObservation" in names:
+        spoilers.add("NormalizeObservation")
+    if spoilers:
         raise ValueError(
             f"The env's workers hold {', '.join(sorted(spoilers))}, which would distort the scores: "
             "pass env= one whose games run in this process."

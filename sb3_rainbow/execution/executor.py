@@ -105,7 +105,8 @@ class Executor:
         key = _signature(function, arguments, tensors)
         if key not in self._traces:
             self._traces[key] = TracedFunction(function, arguments, self._policy)
-            self._snapshot = self._snapshot and self._snapshot.retaken()  # Tracing may make the optimiser's state.
+            if self._snapshot is not None:  # Tracing may have made the optimiser's state.
+                self._snapshot = self._snapshot.retaken()
         return self._traces[key](tensors)
 
     def no_gradients(self) -> AbstractContextManager[Any]:

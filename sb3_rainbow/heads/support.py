@@ -158,8 +158,13 @@ def trusted_range(reward_extremes: np.ndarray) -> tuple[float, float]:
     lowest, highest = reward_extremes
     below, second_below = _two_largest(-lowest)
     above, second_above = _two_largest(highest)
-    limit = _GLITCH * (second_below + second_above) or np.inf
-    return -(below if below <= limit else second_below), (above if above <= limit else second_above)
+    range_of_others = second_below + second_above
+    limit = _GLITCH * range_of_others if range_of_others else np.inf
+    if below > limit:
+        below = second_below
+    if above > limit:
+        above = second_above
+    return -below, above
 
 
 def _two_largest(values: np.ndarray) -> tuple[float, float]:

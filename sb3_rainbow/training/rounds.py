@@ -204,7 +204,10 @@ class Rounds:
 
     def get_state(self) -> dict[str, Any]:
         """The work in progress, which an exact resume needs. It holds no tensor, so it moves between devices."""
-        unwritten = self._unwritten and (self._unwritten[0], np.array(self._unwritten[1].result()))
+        unwritten = None
+        if self._unwritten is not None:
+            indices, download = self._unwritten
+            unwritten = indices, np.array(download.result())
         return {"layout": self._layout, "prepared": devices.to_numpy(self._prepared), "unwritten": unwritten}
 
     def set_state(self, state: dict[str, Any], buffer: Any) -> None:

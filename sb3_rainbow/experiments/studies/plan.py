@@ -202,8 +202,9 @@ def _began_with(settings: RunSettings, left_out: unused.Unused, variant_folder: 
 
 def _refuse_replaced_by_every_variant(changes: Mapping[str, Any], tables: list[Mapping[str, Any]]) -> None:
     set_by_all = set.intersection(*(names_of(table, with_tables=False) for table in tables))
-    for name in sorted(names_of(changes) & set_by_all):
-        raise ValueError(f"{name} would have no effect, since every variant sets its own: leave it out.")
+    replaced = names_of(changes) & set_by_all
+    if replaced:
+        raise ValueError(f"{min(replaced)} would have no effect, since every variant sets its own: leave it out.")
 
 
 def _refuse_unused_by_themselves(shared: RunSettings, names: set[str]) -> None:
