@@ -12,7 +12,10 @@ from pathlib import Path
 
 from benchmarks.processes import ROOT
 
-NAMES = ("env", "replay", "learner", "one_env", "breakdown", "host", "features", "solvers", "agents", "tasks", "gpu")
+NAMES = (
+    *("env", "replay", "learner", "one_env", "breakdown", "host", "features", "gpu"),
+    *("solvers", "agents", "tasks", "pong_probe"),
+)
 
 
 def main() -> None:

@@ -29,6 +29,7 @@ class Actor:
         self.n_envs = 1
         self.codec: ArrayCodec | None = None  # Set where the observations are binary.
         self.masks: np.ndarray | None = None  # (envs, actions), True where an action is allowed.
+        self.explores = np.zeros(1, bool)  # True for the envs whose latest action was not the network's choice.
         self.observe(None)
 
     def observe(self, observations: Any) -> None:
@@ -44,19 +45,26 @@ class Actor:
         return self._bits
 
     def random_actions(self) -> np.ndarray:
+        self.explores = np.ones(self.n_envs, bool)
         return uniform_actions(self._allowed())
 
     def held_random_actions(self) -> np.ndarray:
+        self.explores = np.ones(self.n_envs, bool)
         return self.search.actions(self._allowed())
 
-    def actions(self, exploration: Exploration, epsilon: float) -> np.ndarray:
+    def actions(self, exploration: Exploration, epsilon: float, search_epsilon: float) -> np.ndarray:
+        """:param search_epsilon: the chance that a game starts to hold a random action"""
         self.request_preferences()
         assert self.pending_preferences is not None
         values = self.pending_preferences.result()
         self.pending_preferences = None
         if self.masks is not None:
             values = np.where(self.masks, values, -np.inf)
-        return exploration(values, epsilon)
+        actions = exploration(values, epsilon)
+        if search_epsilon:
+            actions = self.search.actions(self._allowed(), actions, search_epsilon)
+        self.explores = actions != values.argmax(axis=1)
+        return actions
 
     def request_preferences(self) -> None:
         """Ask the device for the numbers that actions are chosen by, and do not wait for them.

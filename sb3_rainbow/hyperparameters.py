@@ -120,6 +120,8 @@ class Hyperparameters:
     compile: bool = _declare(checks.switch, False)
     target_update_interval: int | None = _declare(_count)
     averaged_updates: int = _declare(_count, 1000)
+    cut_n_steps: bool = _declare(checks.switch)
+    search_updates: int = _declare(_natural, 1000, needs="searches_for_a_first_reward")
     optimize_memory_usage: bool = _declare(checks.switch, False, touches="replay")
 
     def __post_init__(self) -> None:
@@ -236,8 +238,7 @@ class Hyperparameters:
 
     @property
     def can_weigh_risk(self) -> bool:
-        kind = self._head_kind()
-        return self.risk in (None, Neutral()) or not (kind is ScalarHead or type(kind) is ScalarHead)
+        return self.risk in (None, Neutral()) or not self._has_scalar_head()
 
     @property
     def uses_epsilon(self) -> bool:
@@ -256,6 +257,17 @@ class Hyperparameters:
     @property
     def epsilon_follows_budget(self) -> bool:
         return self.exploration_fraction is not None or self.planned_timesteps is not None
+
+    def parts(self) -> dict[str, bool]:
+        """Rainbow's six parts, and whether each is on. Any head that learns a distribution counts as that part."""
+        return {
+            "double Q": isinstance(self.chosen_target(), DoubleQ),
+            "dueling": self.dueling,
+            "distributional": not self._has_scalar_head(),
+            "noisy layers": self.noisy,
+            "n-step returns": self.n_steps > 1,
+            "prioritised replay": self.prioritized,
+        }
 
     def transitions_per_update(self, n_envs: int) -> float:
         """An episode is counted as one step here, since its length is unknown."""
@@ -287,6 +299,10 @@ class Hyperparameters:
         head = self.head or ("categorical" if self.distributional else "scalar")
         return HEADS[head] if isinstance(head, str) else head
 
+    def _has_scalar_head(self) -> bool:
+        kind = self._head_kind()
+        return kind is ScalarHead or type(kind) is ScalarHead
+
     def _head_parameters(self) -> set[str]:
         """The hyperparameters that the head's constructor takes."""
         kind = self._head_kind()
@@ -313,6 +329,7 @@ _UNMET = {
     "leaves_beta_to_the_buffer": "it sets beta itself, from beta_initial",
     "noisy": "its layers are not noisy",
     "prioritized": "its replay is not prioritised",
+    "searches_for_a_first_reward": "only noisy layers with no stated exploration come with a search",
     "uses_epsilon": "it does not explore by epsilon (exploration='epsilon_greedy' would)",
 }
 DECLARED = {each.name: each for each in fields(Hyperparameters)}

@@ -134,6 +134,8 @@ class RainbowDQN(OffPolicyAlgorithm):
     :param compile: run acting and updates under ``torch.compile``, which is faster once it has compiled
     :param target_update_interval: transitions between copies to the target network, as in SB3's DQN
     :param averaged_updates: ``predict`` plays an average of the weights over about this many updates; 1 for the latest
+    :param cut_n_steps: end each n-step return before an exploratory move, so that it does not learn that move's cost
+    :param search_updates: how slowly the default agent's random moves thin out; 0 stops them at the first reward
     :param optimize_memory_usage: store each observation once. The built-in buffers always do.
     :param tensorboard_log: a folder for TensorBoard's log
     :param verbose: 1 prints the log
@@ -201,6 +203,8 @@ class RainbowDQN(OffPolicyAlgorithm):
         compile: bool = False,
         target_update_interval: int | None = None,
         averaged_updates: int = 1000,
+        cut_n_steps: bool | None = None,
+        search_updates: int = 1000,
         optimize_memory_usage: bool = False,
         tensorboard_log: str | None = None,
         verbose: int = 0,
@@ -361,6 +365,7 @@ class RainbowDQN(OffPolicyAlgorithm):
                     self.replay_buffer.beta = self.beta
                 self.rounds.train_on_chunk(self._replay(), settings, self._n_updates)
                 self._n_updates += chunk_updates
+                self.search.note_updates(chunk_updates)
                 self.has_learned = True
         if not self.is_learning:
             self.write_priorities()
@@ -433,13 +438,18 @@ class RainbowDQN(OffPolicyAlgorithm):
         if self._acts_by_network():
             if self.actor.pending_preferences is None:
                 self._refresh_executor()
-            actions = self.actor.actions(self.hyperparameters.chosen_exploration(), self.exploration_rate)
+            exploration = self.hyperparameters.chosen_exploration()
+            actions = self.actor.actions(exploration, self.exploration_rate, self._search_epsilon())
         elif self._is_warming_up():
             actions = self.actor.random_actions()
         else:
             actions = self.actor.held_random_actions()
         actions = actions + self.action_space.start
         return actions, actions
+
+    def _search_epsilon(self) -> float:
+        settings = self.hyperparameters
+        return self.search.epsilon(settings.search_updates) if settings.searches_for_a_first_reward else 0.0
 
     def _is_warming_up(self) -> bool:
         return not self.has_learned and self._warm_up_left() > 0
@@ -463,6 +473,8 @@ class RainbowDQN(OffPolicyAlgorithm):
         self, _: Any, actions: np.ndarray, new_obs: Any, rewards: np.ndarray, dones: np.ndarray, infos: Sequence[Any]
     ) -> None:
         raw_obs, step = self.recorder.raw(new_obs, replay.Step(actions, rewards, dones, infos))
+        if self.hyperparameters.cut_n_steps:
+            replay.cut_windows(self.replay_buffer, self.actor.explores, is_required="cut_n_steps" not in self.defaulted)
         self.recorder.record(self.replay_buffer, self._last_original_obs, raw_obs, new_obs, step)
         self._last_original_obs = raw_obs
         self.diagnostics.note_step(step.rewards, dones)
@@ -487,6 +499,8 @@ class RainbowDQN(OffPolicyAlgorithm):
             figures["train/beta"] = self.beta
         if self.hyperparameters.uses_epsilon:
             figures["rollout/exploration_rate"] = self.exploration_rate
+        if self.hyperparameters.searches_for_a_first_reward:
+            figures["rollout/search_epsilon"] = self._search_epsilon()
         for key, value in figures.items():
             self.logger.record(key, value)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
@@ -775,7 +789,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         configuring.pass_on_settings(self)
         self.discard_prepared_work()
         self.has_learned = True
-        self.search.is_over = True
+        self.search.stop()
 
     @classmethod
     def load(  # type: ignore[override]

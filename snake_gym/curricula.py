@@ -89,3 +89,38 @@ class SizeCurriculum(TrainingWrapper):
         has_enough_games = len(self._recent) == self.window
         if has_next_board and has_enough_games and self.success >= self.threshold:
             self._enter(self.level + 1)
+
+
+class TimedCurriculum(SizeCurriculum):
+    """A :class:`SizeCurriculum` that keeps to a budget: each size comes by its due time, if not earlier.
+
+    :param deadline: the transitions by which it reaches the last size. The others are due at even gaps before that.
+    """
+
+    _carried = (*SizeCurriculum._carried, "_steps")
+
+    def __init__(
+        self,
+        env: VectorEnv,
+        sizes: Sequence[Size],
+        deadline: int,
+        threshold: float = 0.8,
+        window: int = 200,
+        newest_share: float = 0.5,
+    ) -> None:
+        super().__init__(env, sizes, threshold, window, newest_share)
+        self.deadline = whole_number("deadline", deadline, 1)
+        self._steps = 0
+
+    def set_progress(self, progress: dict[str, Any]) -> None:
+        super().set_progress(progress)
+        self._steps = whole_number("steps", progress["steps"], 0)
+
+    def step(self, actions: Any) -> Step:
+        result = super().step(actions)
+        self._steps += self.num_envs
+        last_level = len(self.sizes) - 1
+        due_level = min(last_level, self._steps * last_level // self.deadline)
+        if self.level < due_level:
+            self._enter(due_level)
+        return result

@@ -49,6 +49,7 @@ CASES = {
         {"policy_kwargs": {"net_arch": [2]}, "head": ImplicitQuantileHead(2, 2, 2), "target": "munchausen"}
         | {"use_masking": True, "target_update_interval": 16, "exploration_final_eps": 0.2},
     ),
+    "tuple": (lambda: gym.make("Blackjack-v1"), "MlpPolicy", {"policy_kwargs": LAYERS}),
     "curriculum": (
         lambda: DeathPenalty(LateRestarts(SizeCurriculum(snakes(2), [4, 6], 0, 2), 0.5, 0), [(0, 0), (99, 1)]),
         "SnakePolicy",
@@ -56,7 +57,8 @@ CASES = {
     ),
 }
 FIRST_FORMAT = dict.fromkeys(CASES, 1) | {"stacked": 2, "curriculum": 2, "shallow": 3, "searching": 3, "beyond": 4}
-WITH_CHECKPOINTS = ("mlp", "normalised", "stacked", "curriculum", "searching", "beyond")
+FIRST_FORMAT["tuple"] = 5
+WITH_CHECKPOINTS = ("mlp", "normalised", "stacked", "curriculum", "searching", "beyond", "tuple")
 
 
 def observations_for(space):

@@ -79,6 +79,8 @@ def figures_of(model):
         "rewards": batch.rewards.flatten().tolist(),
         "beta": model.beta,
         "exploration_rate": model.exploration_rate,
+        "search_is_over": model.search.is_over,
+        "cut_n_steps": model.cut_n_steps,
         "updates": model.n_updates,
         "steps": model.num_timesteps,
     }

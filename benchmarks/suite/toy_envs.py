@@ -32,7 +32,7 @@ class CliffChain(gym.Env):
 
 
 class Catch(gym.Env):
-    """A ball falls from a random column of a 64x64 picture, and the paddle below earns 1 for a catch or -1 for a miss."""
+    """A ball falls from a random column of a 64x64 picture, and a paddle earns 1 for a catch or -1 for a miss."""
 
     _CELLS = 8
     _PIXELS = 8  # The side of a cell.

@@ -134,6 +134,13 @@ def discard_newest(buffer: Any, envs: np.ndarray) -> None:
         buffer.discard_newest(envs)
 
 
+def cut_windows(buffer: Any, envs: np.ndarray, is_required: bool) -> None:
+    if hasattr(buffer, "cut_windows"):
+        buffer.cut_windows(envs)
+    elif is_required:
+        raise ValueError(f"{type(buffer).__name__} cannot cut its n-step windows: leave cut_n_steps out.")
+
+
 def stored(buffer: Any) -> int:
     """In transitions. SB3's ``size()`` counts vector steps."""
     return buffer.size() * buffer.n_envs

@@ -232,16 +232,17 @@ class CompactReplayBuffer(ReplayBuffer):
         self._free_slots = self._free_slots[len(envs) :]
         self._final_observations[slots] = self._newest_next[envs]
         self._final_slots[self._newest_row, envs] = slots
-        self._cut(changed)
+        self.cut_windows(changed)
 
-    def _cut(self, envs: np.ndarray | bool) -> None:
-        endings = self._endings[self._newest_row]
-        endings[(endings == CONTINUES) & envs] = CUT
+    def cut_windows(self, envs: np.ndarray | bool) -> None:
+        """No n-step window will run on past the step just added, for the envs that are marked True."""
+        if self.stored:
+            endings = self._endings[self._newest_row]
+            endings[(endings == CONTINUES) & envs] = CUT
 
     def end_episodes(self) -> None:
         """Call this when the envs are reset from outside, so that no window spans the reset."""
-        if self.stored:
-            self._cut(True)
+        self.cut_windows(True)
 
     def discard_newest(self, envs: np.ndarray) -> None:
         """Never sample the step just added for these envs, alone or in a window: for instance, it was a reset."""

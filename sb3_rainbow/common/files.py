@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 from typing import IO, Any, Literal
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 VERSION_ENTRY = "sb3_rainbow_format_version"  # In a model's archive.
 # Marks a pickle in which cloudpickle has stored a lambda or a local class. Running that crashes another Python version.
 BYTECODE = b"CodeType"

@@ -1,7 +1,8 @@
 """The spaces that RainbowDQN reads."""
 
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 from gymnasium import spaces
 
 Channels = Literal["first", "last"]
@@ -10,17 +11,41 @@ _FEW_CHANNELS = 4
 _ALIKE = 1.5  # A board's sides seldom differ by more than this factor.
 
 
+class FlatTuple(spaces.Box):
+    """What ``gymnasium.spaces.flatten`` makes of a Tuple space. It keeps the Tuple, so a policy can read either."""
+
+    def __init__(self, parts: Any) -> None:
+        flat: Any = spaces.flatten_space(parts)
+        super().__init__(flat.low, flat.high, dtype=flat.dtype)
+        self.parts = parts
+
+    def flatten(self, observation: Any) -> np.ndarray:
+        """One observation, or a batch as vector envs give it: a tuple of arrays, each with a row for each game."""
+        if len(observation) != len(self.parts):
+            raise ValueError(f"Got a tuple of {len(observation)} entries, but expected one from {self.parts}.")
+        is_batch = np.ndim(observation[0]) > len(self.parts[0].shape)
+        if is_batch:
+            return np.stack([self.flatten(game) for game in zip(*observation, strict=True)])
+        return np.asarray(spaces.flatten(self.parts, observation), self.dtype)
+
+
 def require_supported(space: spaces.Space, actions: spaces.Space | None) -> None:
     if not isinstance(actions, spaces.Discrete):
         raise ValueError(
             f"RainbowDQN needs a Discrete action space, not {actions}: "
             "discretise the actions with a wrapper, or use SAC or PPO."
         )
-    for part in space.values() if isinstance(space, spaces.Dict) else [space]:
+    parts = [space]
+    if isinstance(space, spaces.Dict):
+        parts = list(space.values())
+    elif isinstance(space, spaces.Tuple):
+        parts = list(space)
+    for part in parts:
         if not isinstance(part, _ARRAYS):
+            place = "" if part is space else f" inside a {type(space).__name__}"
             raise ValueError(
-                f"RainbowDQN cannot read a {type(part).__name__} space{'' if part is space else ' inside a Dict'} "
-                f"({part}): turn it into a Box, for instance with gymnasium.wrappers.FlattenObservation."
+                f"RainbowDQN cannot read a {type(part).__name__} space{place} ({part}): "
+                "turn it into a Box, for instance with gymnasium.wrappers.FlattenObservation."
             )
 
 

@@ -17,10 +17,12 @@ from sb3_rainbow.envs.copying import EnvCopy, is_training_only, task_wrappers
 from sb3_rainbow.envs.layers import innermost, is_atari_vector_env, sb3_layers, single_layers, vector_layers
 from sb3_rainbow.envs.making import EnvFromId
 from sb3_rainbow.envs.task import Task
+from sb3_rainbow.envs.tuples import VecFlattenTuple
 
 _MAX_COPIED_BYTES = 2**29
 _NORMALISER_SETTINGS = ("norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon", "norm_obs_keys")
-_SB3_OBSERVERS = (vec_env.VecMonitor, vec_env.VecCheckNan, vec_env.VecVideoRecorder)
+# These only watch, except for the last, which Task.complete puts back.
+_SB3_LEFT_OUT = (vec_env.VecMonitor, vec_env.VecCheckNan, vec_env.VecVideoRecorder, VecFlattenTuple)
 _SB3_REMAKEABLE = (vec_env.VecNormalize, vec_env.VecFrameStack, vec_env.VecTransposeImage, vec_env.VecExtractDictObs)
 
 
@@ -30,7 +32,7 @@ def task_of(env: VecEnv) -> Task:
     wrappers = [
         wrapper
         for wrapper in reversed(wrappers)
-        if type(wrapper) not in _SB3_OBSERVERS and not getattr(type(wrapper), "training_only", False)
+        if type(wrapper) not in _SB3_LEFT_OUT and not getattr(type(wrapper), "training_only", False)
     ]
     stated_id = base.env_id if isinstance(base, EnvFromId) else None
     try:

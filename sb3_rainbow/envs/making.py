@@ -18,6 +18,7 @@ from sb3_rainbow.common.spaces import channels_of, require_supported
 from sb3_rainbow.envs import snakes
 from sb3_rainbow.envs.adapter import GymnasiumVecEnv
 from sb3_rainbow.envs.masks import ReportFinalMask
+from sb3_rainbow.envs.tuples import without_tuples
 
 Wrap = Callable[[Any], Any]
 
@@ -100,6 +101,7 @@ def for_training(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> Ve
         require_supported(env.observation_space, env.action_space)
     env = as_vec_env(env, monitor_wrapper)
     require_supported(env.observation_space, env.action_space)
+    env = without_tuples(env)
     if is_image_space(env.observation_space) and channels_of(env.observation_space) == "first":
         return env  # SB3 would take the shortest side for the channels.
     return BaseAlgorithm._wrap_env(env, verbose)

@@ -22,6 +22,7 @@ from sb3_rainbow.common import files, generators
 from sb3_rainbow.envs import normalising, pickling, specs
 from sb3_rainbow.envs.layers import single_layers
 from sb3_rainbow.envs.making import Wrap, as_vec_env, make_single_env, make_vector_env
+from sb3_rainbow.envs.tuples import without_tuples
 
 _MAX_SAVED_BYTES_PER_ENV = 2**20
 _MAX_SAVED_BYTES = 2**25
@@ -168,7 +169,12 @@ class Task:
             raise ValueError(f"The model's env cannot be rebuilt, as {self.refusal}: pass env=.")
 
     def complete(self, env: VecEnv, observation_space: gym.Space | None) -> VecEnv:
-        """``env`` with the normalising and transposing that it lacks, for a model that sees ``observation_space``."""
+        """``env`` with the flattening, normalising and transposing that it lacks.
+
+        :param observation_space: what the model sees
+        """
+        if not isinstance(observation_space, gym.spaces.Tuple):
+            env = without_tuples(env)
         for name, kwargs in [*self.sb3_wrappers, ("VecTransposeImage", {})]:
             if name == "VecTransposeImage":
                 is_needed = observation_space is not None and _is_transposed(env.observation_space, observation_space)

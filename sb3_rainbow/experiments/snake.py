@@ -1,5 +1,6 @@
 """All that the command line and studies know about Snake. Slow imports wait, as the parser reads the presets."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,10 +20,12 @@ _LARGEST_BOARD_COLUMN = "rollout/largest_board_cells"
 LIVE_LENGTH_COLUMN = "rollout/live_length_mean"
 CURVES = {LIVE_LENGTH_COLUMN: "length of live snakes", _LARGEST_BOARD_COLUMN: "cells of the largest board"}
 
-_CURRICULUM = "snake_gym.curricula:SizeCurriculum"
+_CURRICULUM = "snake_gym.curricula:TimedCurriculum"
+_CURRICULA = {_CURRICULUM, "snake_gym.curricula:SizeCurriculum"}  # Older runs have the second.
 _MIX = "snake_gym.curricula:MixedSizes"
 _RESTARTS = "snake_gym.restarts:LateRestarts"
 _DEATH = "snake_gym.penalties:DeathPenalty"
+_CURRICULUM_SHARE = 0.5  # Of a run's steps. The rest include the env's own board.
 _LARGEST = (20, 20)  # Among a preset's sizes, it stands for the env's own board.
 
 # docs/presets.md gives each preset as Python, with its reasons. Evaluation always uses the default rules.
@@ -45,6 +48,9 @@ _SELF_TAUGHT = _FEW_GAMES | {
     "exploration": {"softmax": {"temperature": 0.03, "spread": 3}},
     "gamma": 0.997,
     "n_steps": 16,
+    # Training mixes sizes, and its longest games have yet to end. So only validations show the env's own board.
+    "validations": 5,
+    "validation_games": 16,
 }
 _LANES = _FEW_GAMES | {
     "lane_penalty": 2.0,
@@ -71,6 +77,15 @@ PRESETS: dict[str, dict[str, Any]] = {
     "quick": _LANES | {"steps": 5_000_000},
     "best-10x10": _LANES | {"env": "Snake-10x10-v0", "steps": 6_000_000},
     "best-20x20": _LANES | _LONG | _STRICT | {"steps": 50_000_000},
+    "published": {
+        "n_envs": 2048,
+        "steps": 40_000_000,
+        "policy": "CnnPolicy",
+        "env_kwargs": {"observation": "planes"},
+        "batch_size": 512,
+        "gradient_steps": 4,
+        "n_steps": 8,
+    },
 }
 _NEEDING_ATOMS = {"head", "distributional", "n_atoms", "v_min", "v_max", "risk"}
 
@@ -115,7 +130,7 @@ def preset_for_agent(name: str, asked: "RunSettings") -> str:
 
 def is_of_a_recipe(wrapper: Any) -> bool:
     """Whether an entry of ``wrappers`` is one of those that presets bring."""
-    return any(name in wrapper for name in (_CURRICULUM, _MIX, _RESTARTS, _DEATH))
+    return any(name in wrapper for name in (*_CURRICULA, _MIX, _RESTARTS, _DEATH))
 
 
 def board_of(settings: "RunSettings") -> list[int]:
@@ -126,20 +141,25 @@ def board_of(settings: "RunSettings") -> list[int]:
 
 
 def on_own_board(wrappers: list[Any], settings: "RunSettings", largest: Sequence[int] = _LARGEST) -> list[Any]:
-    """A recipe's wrappers, with their sizes cut or stretched from its ``largest`` board to the env's."""
+    """A recipe's wrappers, with their sizes cut or stretched from its ``largest`` board to the env's.
+
+    A curriculum also gets its deadline from the run's steps.
+    """
     if not is_snake(settings.env):
         raise ValueError(f"That preset is a recipe for Snake, not for {settings.env}: leave it out.")
     board = board_of(settings)
 
     def fitted(entry: Any) -> Any:
-        if not (isinstance(entry, dict) and entry.keys() & {_CURRICULUM, _MIX}):
+        if not (isinstance(entry, dict) and entry.keys() & {*_CURRICULA, _MIX}):
             return entry
         ((name, arguments),) = entry.items()
         sizes = [
             board if np.equal(size, largest).all() else np.minimum(size, board).tolist() for size in arguments["sizes"]
         ]
-        if name == _CURRICULUM and board in sizes:
+        if name in _CURRICULA and board in sizes:
             sizes = sizes[: sizes.index(board) + 1]
+        if name == _CURRICULUM:
+            arguments = arguments | {"deadline": math.ceil(_CURRICULUM_SHARE * settings.steps)}
         return {name: arguments | {"sizes": sizes}}
 
     return [fitted(entry) for entry in wrappers]
@@ -177,7 +197,7 @@ def progress_from_log(wrapper: Any, steps: int, rows: list[dict[str, float]]) ->
 
 def describe_training(settings: "RunSettings") -> str:
     notes = [f"lane penalty {settings.lane_penalty:g}"] if settings.lane_penalty else []
-    if any(name in str(settings.wrappers) for name in (_CURRICULUM, _MIX)):
+    if any(name in str(settings.wrappers) for name in (*_CURRICULA, _MIX)):
         notes.append("some on smaller boards")
     return "".join(f", {note}" for note in notes)
 

@@ -1,6 +1,13 @@
 """The Q-network, its layers and its bodies."""
 
-from sb3_rainbow.networks.extractors import AnySizeCNN, BoardCNN, DictExtractor, FlatExtractor, ShallowCNN
+from sb3_rainbow.networks.extractors import (
+    AnySizeCNN,
+    BoardCNN,
+    DictExtractor,
+    FlatExtractor,
+    NormalisedCNN,
+    ShallowCNN,
+)
 from sb3_rainbow.networks.impala import ImpalaCNN
 from sb3_rainbow.networks.layers import NoisyLinear
 from sb3_rainbow.networks.noise import NO_NOISE, Noise
@@ -15,6 +22,7 @@ __all__ = [
     "ImpalaCNN",
     "Noise",
     "NoisyLinear",
+    "NormalisedCNN",
     "QNetwork",
     "ShallowCNN",
 ]

@@ -12,10 +12,13 @@ from torch.nn import functional as F
 
 from sb3_rainbow.common import checks
 from sb3_rainbow.common.spaces import Channels, channels_of
-from sb3_rainbow.networks.planes import Planes
+from sb3_rainbow.networks.planes import Planes, holds_bytes
 
 _NATURE_CNN_MIN_SIDE = 36
 _SMALL_BOARD_MAX_SIDE = 12
+# The bytes of a board are often small codes, which would vanish if they were divided by 255. Where they are pixels,
+# larger inputs do no harm, since a normalised layer follows.
+_BOARD_BYTE_GAIN = 64
 
 
 class FlatExtractor(BaseFeaturesExtractor):
@@ -43,6 +46,39 @@ class BoardCNN(BaseFeaturesExtractor):
             depth = outputs
             height, width = math.ceil(height / stride), math.ceil(width / stride)
         self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(depth * height * width, features_dim), nn.ReLU())
+
+    def forward(self, observations: th.Tensor) -> th.Tensor:
+        return self.layers(observations)
+
+
+class NormalisedCNN(BaseFeaturesExtractor):
+    """Three convolutions and a linear layer, each with He's initialisation and a normalised output.
+
+    Without those, the background of a picture drowns a small object such as Pong's ball, and most features never fire.
+    Images of 36x36 and up get the kernels and strides of Mnih et al. 2015, and smaller ones get 3x3 kernels.
+    """
+
+    def __init__(self, observation_space: spaces.Box, features_dim: int) -> None:
+        super().__init__(observation_space, features_dim)
+        depth = observation_space.shape[0]
+        if is_large_image(observation_space):
+            convolutions = [nn.Conv2d(depth, 32, 8, stride=4), nn.Conv2d(32, 64, 4, stride=2), nn.Conv2d(64, 64, 3)]
+        else:
+            convolutions = [
+                nn.Conv2d(depth, 16, 3, padding=1),
+                nn.Conv2d(16, 32, 3, stride=2, padding=1),
+                nn.Conv2d(32, 32, 3, stride=2, padding=1),
+            ]
+        self.layers = nn.Sequential()
+        for convolution in convolutions:
+            self.layers.extend([convolution, nn.GroupNorm(1, convolution.out_channels), nn.ReLU(inplace=True)])
+        with th.no_grad():
+            size = self.layers(th.zeros(1, *observation_space.shape)).numel()
+        linear = nn.Linear(size, features_dim)
+        self.layers.extend([nn.Flatten(), linear, nn.LayerNorm(features_dim), nn.ReLU(inplace=True)])
+        for layer in (*convolutions, linear):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         return self.layers(observations)
@@ -82,11 +118,13 @@ def is_large_image(space: spaces.Space) -> bool:
 
 
 class AnySizeCNN(BaseFeaturesExtractor):
-    """``NatureCNN`` where it fits (36x36 and up), and :class:`BoardCNN` below that.
+    """A body that suits the size of an image or a board. The policies choose ``shallow`` and turn ``normalise`` on.
 
     :param channels: "first" or "last"; by default, read from the shape
-    :param scale: multiplies the input; by default 1/255 for values from 0 to 255 that SB3 leaves unscaled
+    :param scale: multiplies the input. By default, values from 0 to 255 end up between 0 and 1.
     :param shallow: use :class:`ShallowCNN`, whose ``features_dim`` follows from the board
+    :param normalise: use :class:`NormalisedCNN`, in place of SB3's ``NatureCNN`` or, below 36x36, :class:`BoardCNN`.
+        Below 36x36, the default scale is then 64 times as large.
     """
 
     def __init__(
@@ -96,25 +134,32 @@ class AnySizeCNN(BaseFeaturesExtractor):
         channels: Channels | None = None,
         scale: float | None = None,
         shallow: bool = False,
+        normalise: bool = False,
     ) -> None:
         planes = Planes(observation_space, channels, scale)
+        is_large = is_large_image(planes.space)
+        if checks.switch("normalise", normalise) and scale is None and holds_bytes(observation_space) and not is_large:
+            planes.scale *= _BOARD_BYTE_GAIN
         cnn: BaseFeaturesExtractor
         if checks.switch("shallow", shallow):
             if features_dim is not None:
                 raise ValueError("A shallow CNN has no layer of its own for features_dim to size: set net_arch.")
             cnn = ShallowCNN(planes.space)
-        elif min(planes.space.shape[1:]) >= _NATURE_CNN_MIN_SIDE:
-            features_dim = features_dim or 512
-            cnn = NatureCNN(planes.space, features_dim, normalized_image=True)
         else:
-            features_dim = features_dim or 256
-            cnn = BoardCNN(planes.space, features_dim)
+            features_dim = features_dim or (512 if is_large else 256)
+            if normalise:
+                cnn = NormalisedCNN(planes.space, features_dim)
+            elif is_large:
+                cnn = NatureCNN(planes.space, features_dim, normalized_image=True)
+            else:
+                cnn = BoardCNN(planes.space, features_dim)
         super().__init__(observation_space, cnn.features_dim)
         self.settings = {
             "features_dim": features_dim,
             "channels": planes.channels,
             "scale": planes.scale,
             "shallow": shallow,
+            "normalise": normalise,
         }
         self.planes = planes
         self.cnn = cnn
@@ -126,13 +171,16 @@ class AnySizeCNN(BaseFeaturesExtractor):
 class DictExtractor(BaseFeaturesExtractor):
     """Joins the entries of a Dict: images through :class:`AnySizeCNN`, and the rest flattened."""
 
-    def __init__(self, observation_space: spaces.Dict, cnn_output_dim: int = 256) -> None:
+    def __init__(self, observation_space: spaces.Dict, cnn_output_dim: int = 256, normalise: bool = False) -> None:
         if not isinstance(observation_space, spaces.Dict):
             raise ValueError(f"MultiInputPolicy needs a Dict space, not {observation_space}: use MlpPolicy.")
         keys = sorted(observation_space.spaces)
-        parts = [observation_space[key] for key in keys]
-        bodies = [AnySizeCNN(part, cnn_output_dim) if is_image_space(part) else FlatExtractor(part) for part in parts]
+        bodies = [
+            AnySizeCNN(part, cnn_output_dim, normalise=normalise) if is_image_space(part) else FlatExtractor(part)
+            for part in (observation_space[key] for key in keys)
+        ]
         super().__init__(observation_space, sum(body.features_dim for body in bodies))
+        self.settings = {"cnn_output_dim": cnn_output_dim, "normalise": normalise}
         self._keys = keys
         self.extractors = nn.ModuleList(bodies)
 

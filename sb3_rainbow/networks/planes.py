@@ -1,11 +1,17 @@
 """Images and boards, as convolutions take them."""
 
+from typing import Any
+
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from torch import nn
 
 from sb3_rainbow.common.spaces import Channels, channels_of
+
+
+def holds_bytes(space: Any) -> bool:
+    return bool(space.low.min() == 0 and (space.high == 255).all())
 
 
 class Planes(nn.Module):
@@ -31,8 +37,7 @@ class Planes(nn.Module):
                 "policy_kwargs={'features_extractor_kwargs': {'channels': 'first'}} or 'last'."
             )
         if scale is None:
-            has_pixels = space.low.min() == 0 and (space.high == 255).all()
-            scale = 1 / 255 if has_pixels and not is_image else 1.0
+            scale = 1 / 255 if holds_bytes(space) and not is_image else 1.0
         self.scale = scale
         shape = space.shape if self.channels == "first" else (space.shape[2], *space.shape[:2])
         self.space = spaces.Box(0, 1, shape)

@@ -12,7 +12,8 @@ from sb3_rainbow.heads import Head
 from sb3_rainbow.networks.layers import NoisyLinear
 from sb3_rainbow.networks.noise import NO_NOISE, Noise
 
-_MODELESS = {nn.ModuleList, nn.Sequential, nn.Flatten, nn.Linear, nn.Conv2d, nn.LayerNorm, nn.ReLU, NatureCNN}
+_MODELESS = {nn.ModuleList, nn.Sequential, nn.Flatten, nn.Linear, nn.Conv2d, nn.ReLU, NatureCNN}
+_MODELESS |= {nn.LayerNorm, nn.GroupNorm}
 
 
 class QNetwork(nn.Module):

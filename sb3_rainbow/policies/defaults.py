@@ -1,4 +1,4 @@
-"""The hyperparameters that a model gets for flat observations. The other policies start from these."""
+"""The hyperparameters that a model gets for flat observations, and for images."""
 
 import itertools
 from typing import Any
@@ -40,9 +40,21 @@ def flat_defaults(n_envs: int, observation_space: spaces.Space) -> dict[str, Any
         "batch_size": batch_size,
         "gamma": 0.99,
         "n_steps": 3,
+        "cut_n_steps": True,
         "target_update_gradient_steps": 50,
         "alpha": 0.5,
         "beta_initial": 0.4,
         "exploration_initial_eps": 1.0,
         "exploration_final_eps": 0.05,
     }
+
+
+def image_defaults(n_envs: int, observation_space: spaces.Space, is_large: bool) -> dict[str, Any]:
+    """Convolutions make each row of a batch costly, so these train on each transition four to eight times."""
+    defaults = flat_defaults(n_envs, observation_space)
+    defaults["buffer_size"] = default_buffer_size(500_000, n_envs, observation_space)
+    if is_large and n_envs >= 32:  # A long run, most likely on a GPU, which is fastest with few large updates.
+        long_run = {"learning_rate": 2.5e-4, "target_update_gradient_steps": 250}
+        return defaults | pacing(1) | long_run | {"batch_size": min(4 * n_envs, 512)}
+    batch_size = min(max(2 * n_envs, 32), 512)
+    return defaults | pacing(min(n_envs / 4, 2)) | {"learning_rate": 5e-4, "batch_size": batch_size}

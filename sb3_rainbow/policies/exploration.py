@@ -2,6 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -56,19 +57,27 @@ class Softmax(Exploration):
 
     :param spread: training games' temperatures run from ``temperature / spread`` to ``temperature * spread``, so that
         some explore while others last long enough to reach the late game
+    :param play_temperature: for ``predict``, in place of ``temperature``; 0 plays the best action
     """
 
     uses_epsilon = False
 
-    def __init__(self, temperature: float = 0.02, spread: float = 1.0) -> None:
+    def __init__(self, temperature: float = 0.02, spread: float = 1.0, play_temperature: float | None = None) -> None:
         self.temperature = checks.positive_number("temperature", temperature)
         self.spread = checks.number("spread", spread, 1)
+        is_stated = play_temperature is not None
+        self.play_temperature = checks.number("play_temperature", play_temperature, 0) if is_stated else None
 
     def __call__(self, values: np.ndarray, epsilon: float) -> np.ndarray:
         return _sample_softmax(values, _spread_temperatures(self.temperature, self.spread, len(values)))
 
     def in_play(self, values: np.ndarray, epsilon: float) -> np.ndarray:
-        return _sample_softmax(values, self.temperature)
+        temperature = self.temperature if self.play_temperature is None else self.play_temperature
+        return _sample_softmax(values, temperature) if temperature else values.argmax(axis=1)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).setdefault("play_temperature", None)  # Pickles from before format 5 lack it.
 
 
 @functools.lru_cache(maxsize=8)

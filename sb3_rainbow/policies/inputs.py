@@ -7,6 +7,8 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_rainbow.common.spaces import FlatTuple
+
 
 def one_hot(numbers: th.Tensor, count: int) -> th.Tensor:
     """Floats of shape (rows, count). Unlike ``F.one_hot``, it never reads the numbers back to the host."""
@@ -36,6 +38,8 @@ class Inputs:
             return self._dict_as_batch(observation)
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             raise ValueError("Got the (observation, info) pair of Gymnasium's reset(): pass the observation alone.")
+        if isinstance(observation, tuple) and isinstance(self._space, FlatTuple):
+            observation = self._space.flatten(observation)
         values = np.asarray(observation)
         shape = self._space.shape
         has_channels_last = self._is_image and values.ndim >= 3 and values.shape[-3:] != shape

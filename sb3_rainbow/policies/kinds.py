@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_rainbow.networks.extractors import AnySizeCNN, DictExtractor, is_large_image, is_small_board
 from sb3_rainbow.policies.base import RainbowPolicy
-from sb3_rainbow.policies.defaults import default_buffer_size, pacing
+from sb3_rainbow.policies.defaults import image_defaults
 
 _SHALLOW_NET_ARCH = (128,)
 
@@ -34,7 +35,7 @@ class CnnPolicy(RainbowPolicy):
         if (kwargs.get("features_extractor_class") or self.default_extractor) is AnySizeCNN:
             given = kwargs.get("features_extractor_kwargs") or {}
             suits_shallow = is_small_board(observation_space) and not given.get("features_dim")
-            settings = {"shallow": suits_shallow} | given
+            settings = {"shallow": suits_shallow, "normalise": True} | given
             kwargs["features_extractor_kwargs"] = settings
             if net_arch is None and settings["shallow"]:
                 net_arch = _SHALLOW_NET_ARCH
@@ -42,21 +43,23 @@ class CnnPolicy(RainbowPolicy):
 
     @classmethod
     def default_hyperparameters(cls, n_envs: int, observation_space: spaces.Space) -> dict[str, Any]:
-        defaults = super().default_hyperparameters(n_envs, observation_space)
-        if is_small_board(observation_space):
-            buffer_size = default_buffer_size(500_000, n_envs, observation_space)
-            return defaults | pacing(min(n_envs, 64) / 16) | {"buffer_size": buffer_size}
-        if not is_large_image(observation_space):
-            return defaults | {"learning_rate": 5e-4, "batch_size": defaults["batch_size"] // 2}
-        # Atari-sized: near the data-efficient Rainbow of van Hasselt et al. 2019.
-        return defaults | {
-            "learning_rate": 1e-4,
-            "batch_size": defaults["batch_size"] // 4,
-            "target_update_gradient_steps": 2000,
-        }
+        return image_defaults(n_envs, observation_space, is_large_image(observation_space))
 
 
 class MultiInputPolicy(RainbowPolicy):
-    """For Dict observations."""
+    """For Dict observations. If they hold an image, it has CnnPolicy's hyperparameters."""
 
     default_extractor = DictExtractor
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if (kwargs.get("features_extractor_class") or self.default_extractor) is DictExtractor:
+            kwargs["features_extractor_kwargs"] = {"normalise": True} | (kwargs.get("features_extractor_kwargs") or {})
+        super().__init__(*args, **kwargs)
+
+    @classmethod
+    def default_hyperparameters(cls, n_envs: int, observation_space: spaces.Space) -> dict[str, Any]:
+        parts = observation_space.values() if isinstance(observation_space, spaces.Dict) else []
+        images = [part for part in parts if is_image_space(part)]
+        if not images:
+            return super().default_hyperparameters(n_envs, observation_space)
+        return image_defaults(n_envs, observation_space, any(map(is_large_image, images)))

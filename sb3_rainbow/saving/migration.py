@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sb3_rainbow.common.files import FORMAT_VERSION
 from sb3_rainbow.envs import Task
 from sb3_rainbow.policies.ez_greedy import EzGreedy
 from sb3_rainbow.saving.old_weights import current_arguments
@@ -13,18 +14,30 @@ SB3_RUN_STATE = (
     *("action_noise", "use_sde", "sde_sample_freq", "use_sde_at_warmup"),
     *("_last_obs", "_last_original_obs", "_last_episode_starts"),
 )
+AS_BEFORE_FORMAT_5 = {"cut_n_steps": False, "search_updates": 0}
 
 
 def current_data(data: dict[str, Any], version: int) -> dict[str, Any]:
     data = dict(data)
     if version == 1:
         data = _from_format_1(data)
-    if version < 3:
-        data["search"] = EzGreedy(is_over=True)
     if version < 4:
         data |= _as_before_format_4(data)
-    data["architecture"] = current_arguments(data["policy_class"], data["architecture"], version)
+    if version < 5:
+        data |= AS_BEFORE_FORMAT_5 | {"search": _current_search(data.get("search"))}
+    if version < FORMAT_VERSION:  # The architecture alone does not show a body of the user's, or its arguments.
+        arguments = data["policy_kwargs"] | data["architecture"]
+        data["architecture"] = current_arguments(data["policy_class"], arguments, version)
     return data
+
+
+def _current_search(old: EzGreedy | None) -> EzGreedy:
+    """Formats 3 and 4 had a flag in place of the count of signals. Earlier ones had no search."""
+    attributes = {"is_over": True} if old is None else dict(vars(old))
+    search = EzGreedy()
+    search.signals = int(attributes.pop("is_over"))
+    vars(search).update(attributes)
+    return search
 
 
 def _as_before_format_4(data: dict[str, Any]) -> dict[str, Any]:

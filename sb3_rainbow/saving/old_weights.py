@@ -46,6 +46,11 @@ def current_arguments(policy_class: type, arguments: dict[str, Any], version: in
     # By name, since the policies import this module.
     lineage = {kind.__name__ for kind in policy_class.__mro__}
     body = (arguments.get("features_extractor_class") or policy_class.default_extractor).__name__  # type: ignore[attr-defined]
+    normalises_by_default = ("CnnPolicy" in lineage and body == "AnySizeCNN") or (
+        "MultiInputPolicy" in lineage and body == "DictExtractor"
+    )
+    if version < 5 and normalises_by_default:
+        arguments = _with_defaults(arguments, "features_extractor_kwargs", {"normalise": False})
     if version < 3 and "CnnPolicy" in lineage and body == "AnySizeCNN":
         as_it_was: dict[str, Any] = {"shallow": False}
         if version == 1:

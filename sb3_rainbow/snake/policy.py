@@ -162,6 +162,7 @@ class SnakePolicy(RainbowPolicy):
             # A horizon much longer than the board's area makes circling look as good as eating.
             "gamma": min(0.999, round(1 - 1.2 / (height * width), 4)),
             "n_steps": 8,
+            "cut_n_steps": False,  # Its softmax explores among near ties, which cost little.
             "target_update_gradient_steps": 20,
             "alpha": 0.2,
             "risk": CappedEntropic(),  # By the mean, discounting favours fast and reckless play.

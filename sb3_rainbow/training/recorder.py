@@ -62,8 +62,7 @@ class Recorder:
         if idle is not None:  # These envs spent the step on a reset.
             replay.discard_newest(buffer, idle.nonzero()[0])
             rewards = rewards[~idle]
-        if not actor.search.is_over:
-            actor.search.note(rewards, step.dones, step.infos)
+        actor.search.note(rewards, step.dones, step.infos)
 
     def _final_observations(self, step: replay.Step) -> dict[int, Any]:
         """Those of the episodes that the step ended, by env. The env has replaced them with new episodes' first."""

@@ -6,7 +6,7 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from slow_snake import SlowSnake
 
 from snake_gym import Outcome
-from snake_gym.curricula import MixedSizes, SizeCurriculum
+from snake_gym.curricula import MixedSizes, SizeCurriculum, TimedCurriculum
 from snake_gym.lanes import LaneShaping
 from snake_gym.penalties import DeathPenalty
 from snake_gym.restarts import LateRestarts
@@ -47,6 +47,23 @@ def test_the_curriculum_moves_on_by_success_alone(mode):
         levels.append(env.level)
     assert sorted(levels) == levels and set(levels) == {0, 1, 2}
     assert sorted(env.unwrapped.get_sizes().tolist()) == [[4, 4]] * 2 + [[4, 6]] * 2 + [[6, 6]] * 4
+
+
+def test_a_timed_curriculum_moves_on_when_a_size_is_due_and_carries_its_clock():
+    def curriculum():
+        return TimedCurriculum(games(8), [4, (4, 6), 6], deadline=160)
+
+    env = curriculum()
+    env.reset(seed=0)
+    levels = []
+    for count in range(30):
+        if count == 15:
+            progress, env = env.get_progress(), curriculum()
+            env.set_progress(progress)
+            env.reset(seed=1)
+        env.step(np.ones(8, int))
+        levels.append(env.level)
+    assert levels == [0] * 9 + [1] * 10 + [2] * 11
 
 
 def test_games_from_given_positions_are_no_evidence():

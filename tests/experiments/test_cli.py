@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import pytest
@@ -13,6 +14,7 @@ from sb3_rainbow.experiments.runs.building import check, task_for
 from sb3_rainbow.experiments.runs.folder import RunFolder
 from sb3_rainbow.experiments.runs.settings import settings_for
 from sb3_rainbow.experiments.snake import PRESETS, SOLVER_NAMES
+from sb3_rainbow.experiments.studies.plan import read_study
 from snake_gym.solvers import SOLVERS
 
 SMALL = [
@@ -99,7 +101,8 @@ def test_presets_build_and_are_evaluated_on_the_default_rules(preset):
     settings = settings_for(preset, {})
     small = settings.updated({"buffer_size": 10_000})
     assert check(small, "cpu").settings == small  # None of them is without effect.
-    assert (task := task_for(settings)).id == settings.env and not (task.kwargs or task.vector_wrappers)
+    assert (task := task_for(settings)).id == settings.env and not task.vector_wrappers
+    assert task.kwargs.keys() <= {"observation"}
 
 
 @pytest.mark.parametrize("change", ["env_kwargs.width=7", "env_kwargs.observation=window", "policy=CnnPolicy"])
@@ -136,6 +139,28 @@ def test_a_users_setting_outranks_the_default_presets_parts(changes):
     model = check(settings_for(None, changes | {"buffer_size": 10_000}), "cpu").model
     assert (model.policy.head.outputs_per_action > 1) == bool(changes.keys() - {"exploration_final_eps", "noisy"})
     assert model.hyperparameters.uses_epsilon == ("exploration_final_eps" in changes)
+
+
+def test_any_budget_reaches_the_envs_own_board_and_shows_its_score_there(capsys):
+    assert main(["train", "--steps", "20k", "--n-envs", "32", "--set", "eval_games=2", "--out", "run"]) == 0
+    printed, log = capsys.readouterr().out, RunFolder(Path("run")).read_log()
+    assert "on: double Q, dueling, n-step returns. Off: distributional, noisy layers, prioritised replay." in printed
+    assert printed.count("on Snake-20x20-v0 with noise off") == sum("eval/mean_noise_off" in row for row in log) == 5
+    assert log[-1]["rollout/largest_board_cells"] == 400
+
+
+def test_the_published_preset_trains_and_is_its_studys_set_up():
+    assert main(["train", "--preset", "published", "--steps", "22k", "--set", "eval_games=2", "--out", "run"]) == 0
+    model = RainbowDQN.load("run/model.zip")
+    assert (model.n_envs, model.observation_space.shape, model.n_updates) == (2048, (5, 20, 20), 4)
+    assert all(model.hyperparameters.parts().values())
+    assert read_study("published", {}).variants["per"].without(["validations"]) == settings_for("published", {})
+
+
+@pytest.mark.parametrize("agent", ["lanes", "self-taught"])
+def test_a_plain_predict_plays_a_shipped_agents_best_move(agent):
+    model, boards = load_pretrained(agent=agent), gym.make_vec("Snake-20x20-v0", 2000).reset(seed=0)[0]
+    assert (model.predict(boards)[0] == model.predict(boards, deterministic=True)[0]).all()
 
 
 def test_a_lane_setting_brings_the_lane_recipe():

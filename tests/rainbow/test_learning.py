@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from toy_envs import table_envs
+from toy_envs import table_envs, tiny_model
 
 from sb3_rainbow import RainbowDQN, evaluate
 
@@ -58,3 +58,27 @@ def test_return_distribution_of_coin_flips(limit):
         env.envs[env.envs.index(short)] = gym.wrappers.TimeLimit(short, limit)
     model = RainbowDQN("MlpPolicy", env, gamma=1, v_min=0, v_max=3, n_atoms=4, seed=0).learn(12_000)
     np.testing.assert_allclose(model.return_distribution(0)[1][0, 0], np.array([1, 3, 3, 1]) / 8, atol=0.03)
+
+
+CLIFF = [[[(1, 1)], [(0.5, 1)]], [[(1, 2)], [(0.5, 2)]], [[(1, None)], [(-1000, None)]]]
+
+
+def test_the_defaults_do_not_blame_a_random_fall_on_the_moves_before_it():
+    model = RainbowDQN("MlpPolicy", table_envs(CLIFF), seed=0).learn(4000)
+    assert model.predict(np.arange(3), deterministic=True)[0].tolist() == [0, 0, 0]
+    np.testing.assert_allclose(model.q_values(0)[0], [2.97, 2.47], atol=1)
+
+
+@pytest.mark.parametrize("cut_n_steps", [True, False])
+def test_a_window_runs_through_the_networks_own_moves_alone(cut_n_steps):
+    # One state, which pays the action's number. The network never changes, so it always prefers the same one.
+    frozen = {"noisy": False, "learning_rate": 0, "exploration_initial_eps": 0.5, "exploration_final_eps": 0.5}
+    options = {"gamma": 0.5, "learning_starts": 0, "prioritized": False, "v_min": -1, "v_max": 2}
+    model = tiny_model(table_envs([[[(0, 0)], [(1, 0)]]], 1), cut_n_steps=cut_n_steps, **frozen, **options).learn(60)
+    best = model.predict(0, deterministic=True)[0]
+    actions = model.replay_buffer.actions[:60].ravel()
+    batch = model.replay_buffer.sample(300)
+    for index, discount in zip(batch.indices, batch.discounts, strict=True):
+        later = actions[index + 1 : index + 3]
+        steps = 1 + (np.cumprod(later == best).sum() if cut_n_steps else len(later))
+        assert discount == 0.5**steps

@@ -5,6 +5,7 @@ import shlex
 import sys
 from argparse import Namespace
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import gymnasium as gym
 import torch as th
 
 from sb3_rainbow.common import checks
+from sb3_rainbow.evaluation import Evaluation
 from sb3_rainbow.experiments import snake
 from sb3_rainbow.experiments.command_line import errors, watching
 from sb3_rainbow.experiments.command_line.players import Player, open_model
@@ -19,6 +21,7 @@ from sb3_rainbow.experiments.command_line.progress import training_progress
 from sb3_rainbow.experiments.runs import building, extending, fine_tuning, unused
 from sb3_rainbow.experiments.runs.folder import RunFolder
 from sb3_rainbow.experiments.runs.learning_curve import plot_learning_curve
+from sb3_rainbow.experiments.runs.log import score_text
 from sb3_rainbow.experiments.runs.settings import RunSettings, names_of, settings_for
 from sb3_rainbow.experiments.runs.training import Run
 from sb3_rainbow.experiments.studies.folders import built_in_as_begun
@@ -134,9 +137,11 @@ def _train_and_evaluate(folder: RunFolder, device: str, is_resumed: bool) -> Non
     run = None
     try:
         with training_progress(settings.steps) as report:
-            run = Run(folder, report, device)
+            run = Run(folder, report, device, on_validation=partial(_print_validation, settings.env))
             start = f"Resuming from step {run.model.num_timesteps:,} of" if is_resumed else "Training for"
             print(f"{start} {settings.steps:,} steps on {_describe_env(settings)} in {folder.path}", flush=True)
+            if settings.is_rainbow:
+                print(_describe_parts(run.model.hyperparameters.parts()), flush=True)
             run.train()
         print("Evaluating...", flush=True)
         plot_learning_curve(folder.read_log(), settings.env, folder.learning_curve)
@@ -150,8 +155,21 @@ def _train_and_evaluate(folder: RunFolder, device: str, is_resumed: bool) -> Non
         raise
 
 
+def _print_validation(env_id: str, steps: int, result: Evaluation) -> None:
+    off, on = score_text(result.noise_off.mean), score_text(result.noise_on.mean)
+    with suppress(OSError):  # A closed pipe is no reason to end a run.
+        print(f"At step {steps:,}, it scores {off} on {env_id} with noise off, and {on} with noise on.", flush=True)
+
+
 def _describe_env(settings: RunSettings) -> str:
     return f"{settings.env} ({settings.n_envs} envs{snake.describe_training(settings)})"
+
+
+def _describe_parts(parts: dict[str, bool]) -> str:
+    on = [name for name, is_on in parts.items() if is_on]
+    off = [name for name, is_on in parts.items() if not is_on]
+    text = f"Rainbow's parts that are on: {', '.join(on) or 'none'}."
+    return f"{text} Off: {', '.join(off)}." if off else text
 
 
 def _record_a_game(player: Player, folder: RunFolder) -> None:

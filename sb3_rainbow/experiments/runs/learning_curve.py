@@ -9,7 +9,7 @@ from sb3_rainbow.experiments import snake
 from sb3_rainbow.experiments.runs.folder import STEPS_COLUMN
 
 _CURVES = {
-    "rollout/score_mean": "score of finished games",
+    "rollout/score_mean": "score of finished training games",
     **snake.CURVES,
     "eval/mean_noise_off": "validation, noise off",
     "eval/mean_noise_on": "validation, noise on",

@@ -22,7 +22,7 @@ from sb3_rainbow.experiments.runs.log import ProgressReport, RunLogger, Totals, 
 from sb3_rainbow.experiments.runs.model_files import current_task, load_model, save_model
 from sb3_rainbow.experiments.runs.progress import Progress
 from sb3_rainbow.experiments.runs.settings import RunSettings
-from sb3_rainbow.experiments.runs.validation import Validation
+from sb3_rainbow.experiments.runs.validation import Validation, ValidationReport
 from sb3_rainbow.experiments.stopping import StopRequest, on_stop_signals
 
 SECONDS_BETWEEN_SAVES = 60.0
@@ -36,9 +36,16 @@ class Run:
     """A run in a folder: new, or picked up from the most that the folder holds.
 
     :param report: told the steps so far and the mean score of recent games, after every step
+    :param on_validation: told the steps so far and the result, after every validation
     """
 
-    def __init__(self, folder: RunFolder, report: ProgressReport, device: str = "auto") -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        report: ProgressReport,
+        device: str = "auto",
+        on_validation: ValidationReport | None = None,
+    ) -> None:
         self.folder = folder
         self.settings = folder.read_settings()
         self._device = device
@@ -49,7 +56,7 @@ class Run:
         progress.detach(self.model)
         self._rows = self._log_up_to(self.model.num_timesteps)
         self._tracker = Tracker(report, totals)
-        self._validation = Validation(self.settings, folder, self._tracker, self.stop)
+        self._validation = Validation(self.settings, folder, self._tracker, self.stop, on_validation)
         self._checkpointed_steps = self.model.num_timesteps
         self._model_due = self._checkpoint_due = time.monotonic() + SECONDS_BETWEEN_SAVES
 

@@ -1,5 +1,6 @@
 """Evaluations during a run, and the best model among them."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,20 @@ from sb3_rainbow.experiments.runs.model_files import current_task, load_model, s
 from sb3_rainbow.experiments.runs.settings import RunSettings
 from sb3_rainbow.experiments.stopping import StopRequest
 
+ValidationReport = Callable[[int, Evaluation], None]
+
 
 class Validation(EvaluationCallback):
     """It keeps its results in the run's folder, gives way to a stop request, and makes up for it after the resume."""
 
-    def __init__(self, settings: RunSettings, folder: RunFolder, tracker: Tracker, stop: StopRequest) -> None:
+    def __init__(
+        self,
+        settings: RunSettings,
+        folder: RunFolder,
+        tracker: Tracker,
+        stop: StopRequest,
+        report: ValidationReport | None,
+    ) -> None:
         every = max(1, settings.steps // max(1, settings.validations))
         super().__init__(
             every_timesteps=every,
@@ -28,6 +38,7 @@ class Validation(EvaluationCallback):
         self._folder = folder
         self._tracker = tracker
         self._stop = stop
+        self._report = report
         self.summaries: list[dict[str, Any]] = []
 
     def _init_callback(self) -> None:
@@ -55,6 +66,8 @@ class Validation(EvaluationCallback):
                 self.record(result)
                 self.summaries.append({"steps": steps, "seconds": self._tracker.totals.seconds} | result.to_dict())
                 write_json(self._folder.validations, self.summaries, indent=None)
+                if self._report is not None:
+                    self._report(steps, result)
 
     def evaluate(self, model: Any) -> Evaluation:
         return evaluate(model, current_task(model), self.n_games, self.seed, self.max_steps)

@@ -6,8 +6,8 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from toy_envs import Sampled, reloaded, snakes, tiny_model
 
-from sb3_rainbow import evaluate
-from sb3_rainbow.networks import BoardCNN, ShallowCNN
+from sb3_rainbow import RainbowDQN, evaluate
+from sb3_rainbow.networks import NormalisedCNN, ShallowCNN
 
 
 class Given(BaseFeaturesExtractor):
@@ -66,7 +66,8 @@ def test_channels_are_read_as_channels(shape, axis, dtype, high):
     model, observation = tiny_model(Sampled(space), "CnnPolicy", buffer_size=10), space.sample()
     first_convolution(model).register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     model.predict(observation)
-    np.testing.assert_allclose(seen[0][0], np.moveaxis(observation, axis, 0) / (255 if high == 255 else 1), rtol=1e-6)
+    divisor = 1 if high < 255 else 255 if max(shape) >= 36 else 255 / 64  # A board's bytes may be small codes.
+    np.testing.assert_allclose(seen[0][0], np.moveaxis(observation, axis, 0) / divisor, rtol=1e-6)
 
 
 @pytest.mark.parametrize("size", [(6, 6), (7, 7), (7, 10), (8, 4)])
@@ -91,7 +92,7 @@ def test_a_channels_last_image_is_played_after_a_load():
 @pytest.mark.parametrize(
     ("space", "name"),
     [
-        (spaces.Tuple([spaces.Discrete(2)]), "Tuple"),
+        (spaces.Tuple([spaces.Tuple([spaces.Discrete(2)])]), "Tuple space inside a Tuple"),
         (spaces.Text(4), "Text"),
         (spaces.Sequence(spaces.Discrete(2)), "Sequence"),
         (spaces.Dict(inner=spaces.Dict(x=spaces.Discrete(2))), "Dict space inside a Dict"),
@@ -105,7 +106,7 @@ def test_other_spaces_are_refused_by_name(space, name, vector):
 
 @pytest.mark.parametrize(
     ("side", "given", "body", "widths"),
-    [(12, {}, ShallowCNN, [128]), (13, {}, BoardCNN, [256]), (12, {"features_dim": 8}, BoardCNN, [256])],
+    [(12, {}, ShallowCNN, [128]), (13, {}, NormalisedCNN, [256]), (12, {"features_dim": 8}, NormalisedCNN, [256])],
 )
 def test_small_boards_get_the_shallow_cnn(side, given, body, widths):
     arguments = {"features_extractor_kwargs": given}
@@ -120,3 +121,24 @@ def test_the_shallow_cnns_first_features_do_not_depend_on_where_a_pattern_lies()
     here, there, mirrored = body(boards)
     assert th.allclose(here[:32], there[:32], atol=1e-6) and not th.allclose(here[:32], mirrored[:32], atol=1e-3)
     assert not th.allclose(here[32:], there[32:], atol=1e-3)
+
+
+def test_a_new_body_for_large_images_sees_a_small_object_on_a_bright_background():
+    th.manual_seed(0)
+    pictures = th.full((64, 4, 84, 84), 0.34)
+    for picture, (row, column) in zip(pictures, th.randint(8, 72, (64, 2)), strict=True):
+        picture[:, row : row + 2, column : column + 2] = 0.92
+    model = tiny_model(Sampled(spaces.Box(0, 255, (4, 84, 84), np.uint8)), "CnnPolicy", buffer_size=10)
+    features = model.policy.q_net.features_extractor(pictures)
+    assert features.std(dim=0).mean() > 0.01  # SB3's NatureCNN gives under a hundredth of that.
+
+
+@pytest.mark.parametrize("as_dict", [False, True])
+@pytest.mark.parametrize(
+    ("side", "n_envs", "updates", "batch"), [(7, 1, 0.25, 32), (7, 8, 2, 32), (7, 64, 2, 128), (84, 64, 1, 256)]
+)
+def test_the_pace_on_images(side, n_envs, updates, batch, as_dict):
+    image = spaces.Box(0, 255, (side, side, 3), np.uint8)
+    space, policy = (spaces.Dict(image=image), "MultiInputPolicy") if as_dict else (image, "CnnPolicy")
+    model = RainbowDQN(policy, gym.vector.SyncVectorEnv([lambda: Sampled(space)] * n_envs), buffer_size=n_envs)
+    assert (model.gradient_steps / model.train_freq.frequency, model.batch_size) == (updates, batch)

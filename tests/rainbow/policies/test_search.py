@@ -1,6 +1,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from scipy.special import zeta
 from toy_envs import Counters, reloaded, table_envs, tiny_model, weights
 
 from sb3_rainbow import RainbowDQN
@@ -11,12 +12,38 @@ def flat(reward, ends=False):
     return [[[(reward, None if ends else 0)]] * 2]
 
 
-def test_actions_are_held_for_zeta_distributed_times():
+def test_a_third_of_the_games_hold_actions_for_zeta_distributed_times():
     np.random.seed(0)
-    search, allowed = EzGreedy(), np.ones((20_000, 200), bool)
+    search, allowed = EzGreedy(), np.ones((45_000, 200), bool)
     actions = np.array([search.actions(allowed) for _ in range(4)])
-    lasted = (actions[1:] == actions[0]).cumprod(axis=0).mean(axis=1)
-    assert lasted == pytest.approx(1 - np.cumsum([1, 1 / 4, 1 / 9]) * 6 / np.pi**2, abs=0.015)
+    lasted = (actions[1:] == actions[0]).cumprod(axis=0)
+    expected = 1 - np.cumsum(np.array([1, 2, 3]) ** -1.5) / zeta(1.5)
+    assert lasted[:, 2::3].mean(axis=1) == pytest.approx(expected, abs=0.015)
+    assert lasted[0, 0::3].mean() < 0.01 and lasted[0, 1::3].mean() < 0.01
+
+
+def test_one_game_takes_turns_between_held_and_single_actions():
+    np.random.seed(0)
+    search, allowed = EzGreedy(), np.ones((1, 200), bool)
+    stretches = np.array([search.actions(allowed) for _ in range(1500)]).reshape(3, 500)
+    repeats = (stretches[:, 1:] == stretches[:, :-1]).mean(axis=1)
+    assert repeats[:2].max() < 0.03 and repeats[2] > 0.6
+
+
+@pytest.mark.parametrize(("signals", "updates", "epsilon"), [(0, 9000, 1), (99, 1000, 1 / 4), (10, 9000, 4 / 9)])
+def test_random_moves_thin_out_with_updates_but_no_faster_than_signals_come(signals, updates, epsilon):
+    search = EzGreedy()
+    search.note_replay([0] + [1] * signals)
+    search.note_updates(updates)
+    assert search.epsilon(1000) == pytest.approx(epsilon)
+    assert search.epsilon(0) == (signals == 0)
+
+
+@pytest.mark.parametrize(("search_updates", "goes_on"), [(1000, True), (0, False)])
+def test_random_moves_go_on_after_a_trap(search_updates, goes_on):
+    silent = {"policy_kwargs": {"noisy_sigma": 0}, "learning_rate": 0}
+    model = tiny_model(table_envs([[[(-1, 0)], [(-100, 0)]]]), search_updates=search_updates, **silent).learn(160)
+    assert model.search.is_over and (model.replay_buffer.actions[6:20].std() > 0) == goes_on
 
 
 def test_a_held_action_is_dropped_once_it_is_masked_or_its_episode_ends():
@@ -70,7 +97,7 @@ def test_an_exploration_that_was_asked_for_is_kept(exploration, is_random):
 
 def test_it_reaches_mountain_cars_goal():
     cars = gym.make_vec("MountainCar-v0", 128)
-    model = RainbowDQN("MlpPolicy", cars, gradient_steps=0, stats_window_size=1000, seed=0).learn(128 * 400)
+    model = RainbowDQN("MlpPolicy", cars, gradient_steps=0, stats_window_size=1000, seed=0).learn(128 * 600)
     assert max(episode["r"] for episode in model.ep_info_buffer) > -200 and model.search.is_over
 
 

@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 import torch as th
 from format_cases import CASES, FIRST_FORMAT, WITH_CHECKPOINTS, observations_for
+from toy_envs import snakes, tiny_model, weights
 
 from sb3_rainbow import PeriodicResetCallback, RainbowDQN
 from sb3_rainbow.common.files import FORMAT_VERSION
 from sb3_rainbow.envs import make_vector_env
+from sb3_rainbow.networks import BoardCNN
+from sb3_rainbow.saving import models
 
 DATA = Path(__file__).parents[2] / "data"
 
@@ -32,7 +35,8 @@ def assert_is_whole(model, folder, name):
     assert batch.indices.tolist() == expected["indices"]
     assert batch.rewards.flatten().tolist() == pytest.approx(expected["rewards"])
     assert (model.beta, model.exploration_rate) == pytest.approx((expected["beta"], expected["exploration_rate"]))
-    assert model.search.is_over == (name != "searching")
+    assert model.search.is_over == expected.get("search_is_over", name != "searching")
+    assert model.cut_n_steps == expected.get("cut_n_steps", False)
     assert (model.n_updates, model.num_timesteps) == (expected["updates"], expected["steps"])
     assert max(int(state["step"]) for state in model.policy.optimizer.state.values()) == expected["updates"]
 
@@ -59,3 +63,12 @@ def test_checkpoints(folder, name):
     assert name != "normalised" or model.env.obs_rms.count > 80
     model.learn(model.remaining_timesteps, reset_num_timesteps=False)
     assert model.num_timesteps == (200 if is_run else 160)
+
+
+@pytest.mark.parametrize("version", [2, 3, 4])
+def test_a_body_of_the_users_gains_no_argument_of_the_default_ones(version):
+    body = {"features_extractor_class": BoardCNN, "features_extractor_kwargs": {"features_dim": 4}}
+    model = tiny_model(snakes(), "CnnPolicy", policy_kwargs=body)
+    archive = models.archive_of(model)._replace(version=version)
+    del archive.data["search"]
+    assert np.array_equal(weights(models.from_archive(RainbowDQN, archive, "cpu", {})), weights(model))
