@@ -1,18 +1,37 @@
 PYTHON ?= python3
 BIN := .venv/bin
+VENV := .venv/pyvenv.cfg
+FOR_TRAINING := .venv/.installed-for-training
 INSTALLED := .venv/.installed
+IS_NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
+# The pinned versions are those of Python 3.11, and some have no wheels for the newest Python.
+PINS = $(shell $(BIN)/python -c "import sys; sys.version_info < (3, 12) and print('--constraint constraints.txt')")
 
-.PHONY: install train test lint peers benchmark
+.PHONY: install train test lint docs peers benchmark
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
+# A .venv is made anew if its Python is gone or too old, or has no pip.
+ifneq ($(shell $(BIN)/python -c "import pip; $(IS_NEW_ENOUGH)" 2>/dev/null && echo works),works)
+.PHONY: $(VENV)
+endif
+
+$(VENV):
+	@$(PYTHON) -c "$(IS_NEW_ENOUGH)" || { \
+	  echo "This needs Python 3.11 or later, which $(PYTHON) is not. Name one, as in: make train PYTHON=python3.12"; \
+	  exit 1; }
+	$(PYTHON) -m venv --clear .venv
+
+$(FOR_TRAINING): $(VENV) pyproject.toml constraints.txt
+	$(BIN)/python -m pip install $(PINS) --editable .
 	touch $@
 
-train: $(INSTALLED)
-	$(BIN)/snake-rainbow train $(ARGS)
+$(INSTALLED): $(VENV) pyproject.toml constraints.txt
+	$(BIN)/python -m pip install $(PINS) --editable ".[dev]"
+	touch $@ $(FOR_TRAINING)
+
+train: $(FOR_TRAINING)
+	$(BIN)/python -m sb3_rainbow train $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)
@@ -21,6 +40,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(INSTALLED)
+	$(BIN)/python -m sphinx --fail-on-warning --fresh-env --quiet docs build/docs
 
 # Each peer gets a virtual environment of its own. One that fails to install is reported as missing.
 PEERS := benchmarks/.peers

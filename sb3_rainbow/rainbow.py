@@ -355,6 +355,8 @@ class RainbowDQN(OffPolicyAlgorithm):
         settings = self.hyperparameters
         with nullcontext() if self.is_learning else self._training_conditions():
             self.executor.set_learning_rate(self.current_learning_rate)
+            if not self.has_learned:
+                self.rounds.fit_backgrounds(self._replay())
             self._refresh_executor()
             if self.is_learning and self._acts_by_network():
                 self.actor.request_preferences()

@@ -2,25 +2,31 @@
 
 import functools
 import re
+import runpy
 from pathlib import Path
 
+import nbformat
 import pytest
 
 import sb3_rainbow
 from sb3_rainbow import RainbowDQN
 from sb3_rainbow.envs.layers import vector_layers
+from sb3_rainbow.experiments.cli import main
 from sb3_rainbow.experiments.runs.building import build_model
+from sb3_rainbow.experiments.runs.folder import RunFolder
 from sb3_rainbow.experiments.runs.settings import settings_for
 from sb3_rainbow.experiments.snake import PRESETS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
-LINKING = [*PAGES.values(), ROOT / "CHANGELOG.md", *ROOT.glob("docs/findings/*/report.md")]
+LINKING = [*PAGES.values(), ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/findings/*/report.md")]
 SAMPLES = {name: re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for name, page in PAGES.items()}
+NOTEBOOK = nbformat.read(ROOT / "docs" / "tutorial.ipynb", as_version=4)
+SAMPLES["tutorial.ipynb"] = [cell.source for cell in NOTEBOOK.cells if cell.cell_type == "code"]
 
 
 @pytest.mark.filterwarnings("ignore:This learn")
-@pytest.mark.parametrize("name", sorted(name for name in PAGES if SAMPLES[name]))
+@pytest.mark.parametrize("name", sorted(name for name in SAMPLES if SAMPLES[name]))
 def test_samples_run(name, monkeypatch, tmp_path):
     learn = RainbowDQN.learn
 
@@ -36,6 +42,21 @@ def test_samples_run(name, monkeypatch, tmp_path):
     names = {"__name__": "sample"}
     for sample in SAMPLES[name]:
         exec(sample, names)
+
+
+def test_the_notebook_is_the_tutorial():
+    assert runpy.run_path(str(ROOT / "docs" / "make_notebook.py"))["notebook"]() == NOTEBOOK
+
+
+def test_every_logged_key_is_explained(tmp_path):
+    settings = ["--set", "noisy=true", "--set", "prioritized=true", "--set", "n_atoms=5", "--set", "resets.times=1"]
+    small = ["--steps", "3k", "--n-envs", "16", "--set", "eval_games=2", "--set", "batch_size=16"]
+    keys = set()
+    for name, options in {"Snake-6x6-v0": settings, "CartPole-v1": ["--set", "replay_ratio=1"]}.items():
+        assert main(["train", "--env", name, *small, *options, "--out", str(tmp_path / name)]) == 0
+        keys.update(*RunFolder(tmp_path / name).read_log())
+    page = PAGES["troubleshooting.md"].read_text()
+    assert len(keys) > 30 and [key for key in keys if f"`{key}`" not in page] == []
 
 
 def anchors(page):

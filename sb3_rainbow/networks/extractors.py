@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from sb3_rainbow.common import checks
 from sb3_rainbow.common.spaces import Channels, channels_of
+from sb3_rainbow.networks.background import WithoutBackground
 from sb3_rainbow.networks.planes import Planes, holds_bytes
 
 _NATURE_CNN_MIN_SIDE = 36
@@ -54,7 +55,7 @@ class BoardCNN(BaseFeaturesExtractor):
 class NormalisedCNN(BaseFeaturesExtractor):
     """Three convolutions and a linear layer, each with He's initialisation and a normalised output.
 
-    Without those, the background of a picture drowns a small object such as Pong's ball, and most features never fire.
+    It first subtracts the mean picture, which RainbowDQN takes from replay before its first update.
     Images of 36x36 and up get the kernels and strides of Mnih et al. 2015, and smaller ones get 3x3 kernels.
     """
 
@@ -69,7 +70,7 @@ class NormalisedCNN(BaseFeaturesExtractor):
                 nn.Conv2d(16, 32, 3, stride=2, padding=1),
                 nn.Conv2d(32, 32, 3, stride=2, padding=1),
             ]
-        self.layers = nn.Sequential()
+        self.layers = nn.Sequential(WithoutBackground(observation_space.shape))
         for convolution in convolutions:
             self.layers.extend([convolution, nn.GroupNorm(1, convolution.out_channels), nn.ReLU(inplace=True)])
         with th.no_grad():

@@ -27,13 +27,15 @@ from sb3_rainbow.heads import Evidence, Returns
 from sb3_rainbow.hyperparameters import Hyperparameters
 from sb3_rainbow.learner import Learner, Minibatch
 from sb3_rainbow.networks import Noise, QNetwork
-from sb3_rainbow.networks.polyak import polyak_update
+from sb3_rainbow.networks.background import fit_backgrounds, unfitted_backgrounds
+from sb3_rainbow.networks.polyak import copy_buffers, polyak_update
 from sb3_rainbow.targets import Batch
 from sb3_rainbow.training.diagnostics import Diagnostics
 
 _MAX_BLOCK_UPDATES = 8
 _MAX_BLOCK_ROWS = 2048
 _MAX_BLOCK_VALUES = 6_000_000  # In the block's observations. More would cost much memory, and fall out of the cache.
+_BACKGROUND_ROWS = 128
 _PRIORITY_FLOOR = 1e-5  # Keeps a mastered transition's weight from dwarfing the rest of its batch.
 # Checks make the host wait for the device, so they come less often once the returns have settled. All are in updates.
 _EARLY_CHECK_PERIOD = 25
@@ -80,6 +82,19 @@ class Rounds:
             self.discard_prepared()
         self._buffer = buffer
         self._buffer_size = buffer.size()
+
+    def fit_backgrounds(self, replay: Replay) -> None:
+        """Before the first update, give a body that subtracts the mean picture that mean, in all of its copies."""
+        policy = self._policy
+        layers = unfitted_backgrounds(policy.q_net)
+        if not layers:
+            return
+        transitions, _ = replay.sample(1, _BACKGROUND_ROWS)
+        inputs = policy.prepare(unpacked(devices.to_device(transitions.observations, policy.device)))
+        policy.set_training_mode(False)
+        fit_backgrounds(layers, partial(policy.outputs, policy.q_net, inputs))
+        for network in (policy.q_net_target, policy.q_net_average):
+            copy_buffers(policy.q_net, network)
 
     def lay_out(self, gradient_steps: int, batch_size: int, target_period: float) -> int:
         """Lay out a round of updates, and return how many each chunk holds.

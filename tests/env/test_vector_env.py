@@ -164,6 +164,7 @@ def test_numpy_to_torch():
 
 
 def test_video(tmp_path):
+    pytest.importorskip("moviepy")
     games = gym.make_vec(ID, 40, render_mode="rgb_array", render_games=[0])
     env = wrappers.RecordVideo(games, str(tmp_path / "video"), record_first_only=True, video_length=4)
     env.reset(seed=0)

@@ -2,7 +2,6 @@
 
 import gymnasium as gym
 import numpy as np
-import onnxruntime
 import pytest
 import torch as th
 from gymnasium import spaces
@@ -108,6 +107,7 @@ def test_all_three_train_with_masks_and_resets_and_are_saved(all_three, tmp_path
 
 def test_all_three_are_exported(all_three, tmp_path):
     boards = snakes(5).reset(seed=0)[0]
+    onnxruntime = pytest.importorskip("onnxruntime")
     export_onnx(all_three, tmp_path / "model.onnx")
     q_values, _ = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"observations": boards})
     np.testing.assert_allclose(q_values, all_three.q_values(boards), atol=1e-5)

@@ -1,6 +1,5 @@
 import gymnasium as gym
 import numpy as np
-import onnxruntime
 import pytest
 import torch as th
 from gymnasium import spaces
@@ -55,6 +54,7 @@ def test_traced_and_exported_policies_give_the_models_values(name):
 
 @pytest.mark.filterwarnings("ignore")
 def test_torchs_own_onnx_export_takes_any_batch():
+    onnxruntime = pytest.importorskip("onnxruntime")
     model = MODELS["snake"]()
     example, *others = batches(model)
     program = th.onnx.export(model.policy.eval(), (example,), dynamic_shapes=({0: "batch"},), verbose=False)
@@ -64,6 +64,7 @@ def test_torchs_own_onnx_export_takes_any_batch():
 
 
 def test_an_onnx_file_holds_the_normaliser(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
     env = VecNormalize(GymnasiumVecEnv(gym.make_vec("CartPole-v1", 4)))
     model = tiny_model(env, gradient_steps=1).learn(100)
     export_onnx(model, tmp_path / "model.onnx")
@@ -74,6 +75,7 @@ def test_an_onnx_file_holds_the_normaliser(tmp_path):
 
 
 def test_the_command_exports_an_agent_that_plays_as_the_model_does(tmp_path, capsys):
+    onnxruntime = pytest.importorskip("onnxruntime")
     assert main(["export", "pretrained", str(tmp_path / "agent.onnx"), "--env", "Snake-10x10-v0"]) == 0
     session, model = onnxruntime.InferenceSession(tmp_path / "agent.onnx"), load_pretrained("Snake-10x10-v0")
     env = gym.make_vec("Snake-10x10-v0", 7)
@@ -87,6 +89,7 @@ def test_the_command_exports_an_agent_that_plays_as_the_model_does(tmp_path, cap
 
 
 def test_a_loaded_model_keeps_a_normaliser_whose_settings_are_the_defaults(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
     env = VecNormalize(GymnasiumVecEnv(gym.make_vec("CartPole-v1", 4)))
     model = tiny_model(env, gradient_steps=1).learn(100)
     model.task = Task("CartPole-v1", sb3_wrappers=[("VecNormalize", {})])
@@ -97,6 +100,8 @@ def test_a_loaded_model_keeps_a_normaliser_whose_settings_are_the_defaults(tmp_p
 
 
 def test_a_graph_that_differs_from_the_model_is_not_written(tmp_path):
+    pytest.importorskip("onnxruntime")
+
     class Flipping(VecNormalize):
         def normalize_obs(self, obs):
             return -super().normalize_obs(obs)

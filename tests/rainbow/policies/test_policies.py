@@ -123,14 +123,21 @@ def test_the_shallow_cnns_first_features_do_not_depend_on_where_a_pattern_lies()
     assert not th.allclose(here[32:], there[32:], atol=1e-3)
 
 
-def test_a_new_body_for_large_images_sees_a_small_object_on_a_bright_background():
-    th.manual_seed(0)
-    pictures = th.full((64, 4, 84, 84), 0.34)
-    for picture, (row, column) in zip(pictures, th.randint(8, 72, (64, 2)), strict=True):
-        picture[:, row : row + 2, column : column + 2] = 0.92
-    model = tiny_model(Sampled(spaces.Box(0, 255, (4, 84, 84), np.uint8)), "CnnPolicy", buffer_size=10)
-    features = model.policy.q_net.features_extractor(pictures)
-    assert features.std(dim=0).mean() > 0.01  # SB3's NatureCNN gives under a hundredth of that.
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_every_network_subtracts_the_mean_picture_of_the_warm_up_from_then_on(as_dict):
+    image = spaces.Box(0, 255, (1, 36, 36), np.uint8)
+    image.sample = lambda: np.full(image.shape, np.random.choice([41, 61]), np.uint8)
+    space, policy = (spaces.Dict(image=image), "MultiInputPolicy") if as_dict else (image, "CnnPolicy")
+    if as_dict:
+        space.sample = lambda: {"image": image.sample()}
+
+    def backgrounds(model):
+        return th.stack([each for name, each in model.policy.named_buffers() if name.endswith("background")])
+
+    model = tiny_model(Sampled(space), policy).learn(36)
+    first = backgrounds(model).clone()
+    assert len(first) == 3 and first.unique().tolist() == [pytest.approx(51 / 255, abs=0.02)]
+    assert th.equal(backgrounds(model.learn(8)), first)
 
 
 @pytest.mark.parametrize("as_dict", [False, True])
