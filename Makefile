@@ -6,13 +6,14 @@ INSTALLED := .venv/.installed
 IS_NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
 # The pinned versions are those of Python 3.11, and some have no wheels for the newest Python.
 PINS = $(shell $(BIN)/python -c "import sys; sys.version_info < (3, 12) and print('--constraint constraints.txt')")
+NEED_PIP := @$(BIN)/python -m pip --version >/dev/null 2>&1 || $(BIN)/python -m ensurepip
 
 .PHONY: install train test lint docs peers benchmark
 
 install: $(INSTALLED)
 
-# A .venv is made anew if its Python is gone or too old, or has no pip.
-ifneq ($(shell $(BIN)/python -c "import pip; $(IS_NEW_ENOUGH)" 2>/dev/null && echo works),works)
+# A .venv is made anew if its Python is gone or too old.
+ifneq ($(shell $(BIN)/python -c "$(IS_NEW_ENOUGH)" 2>/dev/null && echo works),works)
 .PHONY: $(VENV)
 endif
 
@@ -23,15 +24,17 @@ $(VENV):
 	$(PYTHON) -m venv --clear .venv
 
 $(FOR_TRAINING): $(VENV) pyproject.toml constraints.txt
+	$(NEED_PIP)
 	$(BIN)/python -m pip install $(PINS) --editable .
 	touch $@
 
 $(INSTALLED): $(VENV) pyproject.toml constraints.txt
+	$(NEED_PIP)
 	$(BIN)/python -m pip install $(PINS) --editable ".[dev]"
 	touch $@ $(FOR_TRAINING)
 
 train: $(FOR_TRAINING)
-	$(BIN)/python -m sb3_rainbow train $(ARGS)
+	$(BIN)/snake-rainbow train $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 $(ARGS)

@@ -120,7 +120,7 @@ class Hyperparameters:
     compile: bool = _declare(checks.switch, False)
     target_update_interval: int | None = _declare(_count)
     averaged_updates: int = _declare(_count, 1000)
-    cut_n_steps: bool = _declare(checks.switch)
+    cut_n_steps: bool = _declare(checks.switch, needs="has_long_returns")
     search_updates: int = _declare(_natural, 1000, needs="searches_for_a_first_reward")
     optimize_memory_usage: bool = _declare(checks.switch, False, touches="replay")
 
@@ -229,6 +229,10 @@ class Hyperparameters:
         return self.target is None
 
     @property
+    def has_long_returns(self) -> bool:
+        return self.n_steps != 1
+
+    @property
     def has_range(self) -> bool:
         return "v_min" in self._head_parameters()
 
@@ -325,11 +329,12 @@ _UNMET = {
     "dueling": "it has no dueling streams",
     "has_atoms": "its head takes no atoms from it",
     "has_default_target": "it was given a target",
+    "has_long_returns": "its returns have one step",
     "has_range": "its head takes no range from it",
     "leaves_beta_to_the_buffer": "it sets beta itself, from beta_initial",
     "noisy": "its layers are not noisy",
     "prioritized": "its replay is not prioritised",
-    "searches_for_a_first_reward": "only noisy layers with no stated exploration come with a search",
+    "searches_for_a_first_reward": "it has epsilon or another exploration in place of the default random moves",
     "uses_epsilon": "it does not explore by epsilon (exploration='epsilon_greedy' would)",
 }
 DECLARED = {each.name: each for each in fields(Hyperparameters)}

@@ -135,7 +135,7 @@ class RainbowDQN(OffPolicyAlgorithm):
     :param target_update_interval: transitions between copies to the target network, as in SB3's DQN
     :param averaged_updates: ``predict`` plays an average of the weights over about this many updates; 1 for the latest
     :param cut_n_steps: end each n-step return before an exploratory move, so that it does not learn that move's cost
-    :param search_updates: how slowly the default agent's random moves thin out; 0 stops them at the first reward
+    :param search_updates: how slowly the default agent's random moves thin out; 0 stops them once rewards differ
     :param optimize_memory_usage: store each observation once. The built-in buffers always do.
     :param tensorboard_log: a folder for TensorBoard's log
     :param verbose: 1 prints the log
@@ -355,7 +355,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         settings = self.hyperparameters
         with nullcontext() if self.is_learning else self._training_conditions():
             self.executor.set_learning_rate(self.current_learning_rate)
-            if not self.has_learned:
+            if self._n_updates == 0:
                 self.rounds.fit_backgrounds(self._replay())
             self._refresh_executor()
             if self.is_learning and self._acts_by_network():
@@ -629,7 +629,7 @@ class RainbowDQN(OffPolicyAlgorithm):
 
     @property
     def search(self) -> EzGreedy:
-        """The search for a first reward. Its ``is_over`` says whether that has ended."""
+        """The default agent's random moves. Its ``is_over`` says whether a first signal has come."""
         return self.actor.search
 
     def set_random_seed(self, seed: int | None = None) -> None:
@@ -783,7 +783,10 @@ class RainbowDQN(OffPolicyAlgorithm):
         archives.write(path, models.archive_of(self, exclude or (), include or ()))
 
     def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: Any = "auto") -> None:
-        """As in SB3: take the weights and the optimiser's state from a model's file, or from ``get_parameters()``."""
+        """As in SB3: take the weights and the optimiser's state from a model's file, or from ``get_parameters()``.
+
+        The weights count as trained, so the model plays by them at once, with no random warm-up or random moves.
+        """
         is_dict = isinstance(load_path_or_dict, dict)
         parameters = load_path_or_dict if is_dict else archives.read(load_path_or_dict).parameters
         super().set_parameters(parameters, exact_match)

@@ -23,7 +23,7 @@ class FlatTuple(spaces.Box):
         """One observation, or a batch as vector envs give it: a tuple of arrays, each with a row for each game."""
         if len(observation) != len(self.parts):
             raise ValueError(f"Got a tuple of {len(observation)} entries, but expected one from {self.parts}.")
-        is_batch = np.ndim(observation[0]) > len(self.parts[0].shape)
+        is_batch = np.ndim(observation[0]) > len(self.parts[0].shape or ())
         if is_batch:
             return np.stack([self.flatten(game) for game in zip(*observation, strict=True)])
         return np.asarray(spaces.flatten(self.parts, observation), self.dtype)

@@ -14,7 +14,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_rainbow.common.spaces import channels_of, require_supported
+from sb3_rainbow.common.spaces import FlatTuple, channels_of, require_supported
 from sb3_rainbow.envs import snakes
 from sb3_rainbow.envs.adapter import GymnasiumVecEnv
 from sb3_rainbow.envs.masks import ReportFinalMask
@@ -31,7 +31,9 @@ def make_single_env(env_id: str | EnvSpec, wrappers: Sequence[Wrap] = (), /, **k
     space = env.observation_space
     parts = space.spaces.values() if isinstance(space, spaces.Dict) else [space]
     if any(isinstance(part, spaces.Tuple | spaces.Dict) for part in parts):
-        return gym.wrappers.FlattenObservation(env)
+        env = gym.wrappers.FlattenObservation(env)
+    if isinstance(space, spaces.Tuple):  # So that a model trained on it takes tuples too.
+        env.observation_space = FlatTuple(space)
     return env
 
 

@@ -85,6 +85,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "batch_size": 512,
         "gradient_steps": 4,
         "n_steps": 8,
+        "cut_n_steps": False,
+        "exploration": "greedy",
     },
 }
 _NEEDING_ATOMS = {"head", "distributional", "n_atoms", "v_min", "v_max", "risk"}

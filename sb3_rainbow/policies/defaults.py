@@ -50,11 +50,13 @@ def flat_defaults(n_envs: int, observation_space: spaces.Space) -> dict[str, Any
 
 
 def image_defaults(n_envs: int, observation_space: spaces.Space, is_large: bool) -> dict[str, Any]:
-    """Convolutions make each row of a batch costly, so these train on each transition four to eight times."""
+    """Convolutions make each row of a batch costly, so these train on each transition less often."""
     defaults = flat_defaults(n_envs, observation_space)
     defaults["buffer_size"] = default_buffer_size(500_000, n_envs, observation_space)
     if is_large and n_envs >= 32:  # A long run, most likely on a GPU, which is fastest with few large updates.
         long_run = {"learning_rate": 2.5e-4, "target_update_gradient_steps": 250}
         return defaults | pacing(1) | long_run | {"batch_size": min(4 * n_envs, 512)}
     batch_size = min(max(2 * n_envs, 32), 512)
-    return defaults | pacing(min(n_envs / 4, 2)) | {"learning_rate": 5e-4, "batch_size": batch_size}
+    has_cheap_updates_and_little_data = not is_large and n_envs <= 8
+    updates_per_step = n_envs / 2 if has_cheap_updates_and_little_data else min(n_envs / 4, 2)
+    return defaults | pacing(updates_per_step) | {"learning_rate": 5e-4, "batch_size": batch_size}

@@ -35,7 +35,8 @@ def _current_search(old: EzGreedy | None) -> EzGreedy:
     """Formats 3 and 4 had a flag in place of the count of signals. Earlier ones had no search."""
     attributes = {"is_over": True} if old is None else dict(vars(old))
     search = EzGreedy()
-    search.signals = int(attributes.pop("is_over"))
+    if attributes.pop("is_over"):
+        search.stop()
     vars(search).update(attributes)
     return search
 

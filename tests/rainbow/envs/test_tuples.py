@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from toy_envs import Sampled, reloaded, tiny_model, weights
 
-from sb3_rainbow import RainbowDQN, evaluate
+from sb3_rainbow import RainbowDQN, Task, evaluate
 
 ID = "Blackjack-v1"
 HANDS = [(14, 10, 0), (20, 3, 1)]
@@ -38,8 +38,9 @@ def test_it_trains_and_scores_as_under_gymnasiums_flattening(make):
     assert np.array_equal(evaluate(reloaded(model), n_games=20).noise_off.scores, scores)
 
 
-def test_predict_takes_a_tuple_or_a_vector_envs_batch_of_them():
-    model = reloaded(tiny_model(ID).learn(60))
+@pytest.mark.parametrize("make", [lambda: ID, lambda: Task(ID).make(1)])  # The command line makes the second.
+def test_predict_takes_a_tuple_or_a_vector_envs_batch_of_them(make):
+    model = reloaded(tiny_model(make()).learn(60))
     flat = np.array([spaces.flatten(gym.make(ID).observation_space, hand) for hand in HANDS])
     batch = tuple(np.array(HANDS).T)
     assert np.array_equal(model.q_values(batch), model.q_values(flat))

@@ -136,13 +136,13 @@ def test_every_network_subtracts_the_mean_picture_of_the_warm_up_from_then_on(as
 
     model = tiny_model(Sampled(space), policy).learn(36)
     first = backgrounds(model).clone()
-    assert len(first) == 3 and first.unique().tolist() == [pytest.approx(51 / 255, abs=0.02)]
+    assert len(first) == 3 and (first == first[0]).all() and (first - 51 / 255).abs().max() < 0.02
     assert th.equal(backgrounds(model.learn(8)), first)
 
 
 @pytest.mark.parametrize("as_dict", [False, True])
 @pytest.mark.parametrize(
-    ("side", "n_envs", "updates", "batch"), [(7, 1, 0.25, 32), (7, 8, 2, 32), (7, 64, 2, 128), (84, 64, 1, 256)]
+    ("side", "n_envs", "updates", "batch"), [(84, 1, 0.25, 32), (7, 8, 4, 32), (7, 64, 2, 128), (84, 64, 1, 256)]
 )
 def test_the_pace_on_images(side, n_envs, updates, batch, as_dict):
     image = spaces.Box(0, 255, (side, side, 3), np.uint8)

@@ -12,14 +12,22 @@ def flat(reward, ends=False):
     return [[[(reward, None if ends else 0)]] * 2]
 
 
-def test_a_third_of_the_games_hold_actions_for_zeta_distributed_times():
+@pytest.mark.parametrize("has_signals", [True, False])
+def test_a_third_of_the_games_hold_actions_and_for_longer_while_signals_are_lacking(has_signals):
     np.random.seed(0)
     search, allowed = EzGreedy(), np.ones((45_000, 200), bool)
+    search.note_replay([0, has_signals])
     actions = np.array([search.actions(allowed) for _ in range(4)])
     lasted = (actions[1:] == actions[0]).cumprod(axis=0)
-    expected = 1 - np.cumsum(np.array([1, 2, 3]) ** -1.5) / zeta(1.5)
-    assert lasted[:, 2::3].mean(axis=1) == pytest.approx(expected, abs=0.015)
+    chances = np.array([1, 2, 3]) ** -1.5 / zeta(1.5) if has_signals else np.full(3, 1 / 32)
+    assert lasted[:, 2::3].mean(axis=1) == pytest.approx(1 - np.cumsum(chances), abs=0.015)
     assert lasted[0, 0::3].mean() < 0.01 and lasted[0, 1::3].mean() < 0.01
+
+
+def test_a_third_of_the_games_leave_the_networks_actions_alone():
+    np.random.seed(0)
+    actions = EzGreedy().actions(np.ones((9000, 200), bool), best=np.zeros(9000, int), epsilon=0.4)
+    assert (actions.reshape(-1, 3) != 0).mean(axis=0) == pytest.approx([0.4, 0, 0.4], abs=0.03)
 
 
 def test_one_game_takes_turns_between_held_and_single_actions():
@@ -85,7 +93,9 @@ def test_a_loaded_buffer_with_rewards_in_it_ends_the_search(tmp_path):
     tiny_model(table_envs(table)).learn(40).save_replay_buffer(tmp_path / "buffer")
     model = tiny_model(table_envs(table))
     model.load_replay_buffer(tmp_path / "buffer")
-    assert model.search.is_over
+    signals = model.search.signals
+    model.load_replay_buffer(tmp_path / "buffer")
+    assert model.search.is_over and model.search.signals == signals
 
 
 @pytest.mark.parametrize(("exploration", "is_random"), [(None, True), ("greedy", False)])

@@ -1,8 +1,0 @@
-"""``python -m sb3_rainbow``: the ``snake-rainbow`` command, for systems where pip's scripts are not on the path."""
-
-import sys
-
-from sb3_rainbow.experiments.cli import main
-
-if __name__ == "__main__":
-    sys.exit(main())
