@@ -1,7 +1,7 @@
 """Boards of several sizes in one batch, and a curriculum that takes in larger ones as the agent succeeds."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium.vector import VectorEnv
@@ -37,7 +37,7 @@ class SizeCurriculum(TrainingWrapper):
     :param newest_share: the share of the games that the newest board gets; the earlier boards split the rest
     """
 
-    _carried = ("level", "_recent")
+    _carried: ClassVar[tuple[str, ...]] = ("level", "_recent")
 
     def __init__(
         self,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch as th
 from gymnasium import spaces
@@ -77,9 +78,10 @@ class NormalisedCNN(BaseFeaturesExtractor):
             size = self.layers(th.zeros(1, *observation_space.shape)).numel()
         linear = nn.Linear(size, features_dim)
         self.layers.extend([nn.Flatten(), linear, nn.LayerNorm(features_dim), nn.ReLU(inplace=True)])
-        for layer in (*convolutions, linear):
+        weight_layers: list[Any] = [*convolutions, linear]
+        for layer in weight_layers:
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-            nn.init.zeros_(layer.bias)  # type: ignore[arg-type]
+            nn.init.zeros_(layer.bias)
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         return self.layers(observations)
