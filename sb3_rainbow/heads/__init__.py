@@ -2,6 +2,7 @@
 
 from sb3_rainbow.heads.base import Evidence, Head, HeadLayer, Returns
 from sb3_rainbow.heads.categorical import CategoricalHead
+from sb3_rainbow.heads.centred import CentredHead
 from sb3_rainbow.heads.hl_gauss import HLGaussHead
 from sb3_rainbow.heads.implicit_quantile import ImplicitQuantileHead
 from sb3_rainbow.heads.quantile import QuantileHead
@@ -11,6 +12,7 @@ from sb3_rainbow.heads.support import SupportHead
 __all__ = [
     "HEADS",
     "CategoricalHead",
+    "CentredHead",
     "Evidence",
     "HLGaussHead",
     "Head",
@@ -27,5 +29,6 @@ HEADS: dict[str, type[Head]] = {
     "scalar": ScalarHead,
     "quantile": QuantileHead,
     "hl_gauss": HLGaussHead,
+    "centred": CentredHead,
     "iqn": ImplicitQuantileHead,
 }

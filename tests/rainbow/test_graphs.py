@@ -108,7 +108,7 @@ FUSED = {"momentum": 0.9, "dampening": 0.5, "fused": True}
 FEW = {"net_arch": [8]}
 IMPALA = {"features_extractor_class": ImpalaCNN, "features_extractor_kwargs": {"width": 1}}
 CASES = {
-    **{head: {"head": head} for head in ("categorical", "scalar", "quantile", "hl_gauss", "iqn")},
+    **{head: {"head": head} for head in ("categorical", "scalar", "quantile", "hl_gauss", "centred", "iqn")},
     "Munchausen": {"make_env": snakes, "policy": "SnakePolicy", "target": "munchausen", "use_masking": True},
     "Impala": {"make_env": snakes, "policy": "CnnPolicy", "head": "iqn", "policy_kwargs": FEW | IMPALA},
     "no parts": dict.fromkeys(("double", "dueling", "noisy", "distributional", "prioritized"), False),

@@ -20,7 +20,7 @@ from sb3_rainbow.targets import Target
 PACKAGE = Path(sb3_rainbow.__file__).parent
 
 
-@pytest.mark.parametrize("head", ["categorical", "scalar", "quantile", "hl_gauss", "iqn"])
+@pytest.mark.parametrize("head", ["categorical", "scalar", "quantile", "hl_gauss", "centred", "iqn"])
 def test_any_head_learns_a_target_of_ones_own(head):
     class Either(Target):
         def __call__(self, batch, networks):

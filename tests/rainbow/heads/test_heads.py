@@ -7,7 +7,7 @@ from scipy import stats
 from toy_envs import reloaded, table_envs, tiny_model
 
 from sb3_rainbow import RainbowDQN
-from sb3_rainbow.heads import HEADS, HLGaussHead, QuantileHead, Returns, ScalarHead
+from sb3_rainbow.heads import HEADS, CentredHead, HLGaussHead, QuantileHead, Returns, ScalarHead
 
 # One flip worth 0 or 1, and then one that gives 2 a quarter of the time.
 FLIPS = [[[(0, 1), (1, 1)]], [[(0, None)] * 3 + [(2, None)]]]
@@ -23,6 +23,19 @@ def test_quantiles_of_two_flips():
     quantiles, probabilities = model.return_distribution(0)
     np.testing.assert_allclose(quantiles[0, 0], [0, 1, 2, 3], atol=0.1)
     assert (probabilities == 1 / 4).all()
+
+
+def test_a_centred_head_learns_the_quantiles_of_two_flips():
+    model = learned(CentredHead(4), [FLIPS[0], [[(0, None), (2, None)]]])
+    quantiles, probabilities = model.return_distribution(0)
+    np.testing.assert_allclose(quantiles[0, 0], [0, 1, 2, 3], atol=0.15)
+    assert (probabilities == 1 / 4).all()
+
+
+def test_a_centred_head_keeps_the_mean_of_a_loss_too_rare_for_its_quantiles():
+    rare_loss = [[[(0, 1)]], [[(0, None)] * 9 + [(-5, None)]]]
+    assert learned(CentredHead(2), rare_loss).q_values(0).item() == pytest.approx(-0.5, abs=0.1)
+    assert learned(QuantileHead(2, kappa=0), rare_loss).q_values(0).item() == pytest.approx(0, abs=0.1)
 
 
 def test_hl_gauss_learns_the_smoothed_histogram_of_a_last_flip_and_the_mean_before_it():
