@@ -20,6 +20,8 @@ Check = Callable[[str, Any], Any]
 # SB3's DQN has this attribute, and a user may reach for it.
 SB3_NAMES = {"exploration_schedule": "set exploration_fraction, exploration_initial_eps and exploration_final_eps"}
 EPSILON_NAMES = ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps")
+_SUPPORT_NAMES = ("n_atoms", "v_min", "v_max")
+_HEADS_WITH_A_DEFAULT_RISK = (None, "categorical", "centred")  # Others may have no spread.
 _SET_BY_RATIO = ("train_freq", "gradient_steps")
 _TARGET_PERIODS = ("target_update_gradient_steps", "target_update_interval")
 
@@ -146,7 +148,7 @@ class Hyperparameters:
     def _refuse_conflicts(self) -> None:
         if self.v_min is not None and self.v_max is not None and self.v_min >= self.v_max:
             raise ValueError(f"v_min={self.v_min} must be below v_max={self.v_max}.")
-        if isinstance(self._head_kind(), Head) and any(map(self._is_stated, ("n_atoms", "v_min", "v_max"))):
+        if isinstance(self._head_kind(), Head) and any(map(self._is_stated, _SUPPORT_NAMES)):
             raise ValueError("This head is already built: give n_atoms, v_min and v_max to its own constructor.")
         if not self.distributional and self.head not in (None, "scalar"):
             raise ValueError(f"distributional=False means the scalar head, not head={self.head!r}: give only one.")
@@ -197,11 +199,13 @@ class Hyperparameters:
             "head": self.distributional,
             "target": self.double,
             "exploration": self.noisy,
-            "risk": self.distributional and self.head in (None, "categorical"),  # Others may have no spread.
+            "risk": self.distributional and self.head in _HEADS_WITH_A_DEFAULT_RISK,
             "target_update_gradient_steps": self.target_update_interval is None,
         }
         missing = [name for name in names if name in defaults and getattr(self, name) is None]
         values = {name: defaults[name] for name in missing if is_allowed.get(name, True)}
+        if "head" in values and any(map(self._is_stated, _SUPPORT_NAMES)):
+            values["head"] = "categorical"  # These settings ask for C51.
         if self.replay_ratio is not None:
             if any(name in names and getattr(self, name) is not None for name in _SET_BY_RATIO):
                 raise ValueError("replay_ratio sets train_freq and gradient_steps: give it or them, not both.")
@@ -310,7 +314,7 @@ class Hyperparameters:
     def _head_parameters(self) -> set[str]:
         """The hyperparameters that the head's constructor takes."""
         kind = self._head_kind()
-        return {"n_atoms", "v_min", "v_max"} & checks.parameters_of(kind) if isinstance(kind, type) else set()
+        return checks.parameters_of(kind) & set(_SUPPORT_NAMES) if isinstance(kind, type) else set()
 
     def _make_head(self) -> Head:
         kind = self._head_kind()

@@ -97,7 +97,12 @@ def _arguments_from(settings: dict[str, Any], policy: type) -> dict[str, Any]:
     """RainbowDQN's, from an exported agent's settings."""
     saved = settings["hyperparameters"]
     # None would take the parts that the policy has since made its defaults.
-    arguments = {"risk": "neutral", "exploration": "greedy" if saved["noisy"] else "epsilon_greedy"} | saved
+    by_the_switches = {
+        "head": "categorical" if saved["distributional"] else "scalar",
+        "exploration": "greedy" if saved["noisy"] else "epsilon_greedy",
+        "risk": "neutral",
+    }
+    arguments = by_the_switches | saved
     for name, kinds in _PARTS.items():
         part = arguments.get(name)
         if isinstance(part, dict):

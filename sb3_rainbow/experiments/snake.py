@@ -29,14 +29,9 @@ _CURRICULUM_SHARE = 0.5  # Of a run's steps. The rest include the env's own boar
 _LARGEST = (20, 20)  # Among a preset's sizes, it stands for the env's own board.
 
 # docs/presets.md gives each preset as Python, with its reasons. Evaluation always uses the default rules.
-_FEW_GAMES: dict[str, Any] = {
-    "n_envs": 256,
-    "buffer_size": 500_000,
-    "noisy": False,
-    "prioritized": False,
-    "peak_learning_rate": 1e-3,
-}
+_FEW_GAMES: dict[str, Any] = {"n_envs": 256, "buffer_size": 500_000, "peak_learning_rate": 1e-3}
 _LONG = {"n_envs": 512, "buffer_size": 1_000_000, "batch_size": 512, "gradient_steps": 1}
+_STRIPPED = {"noisy": False, "prioritized": False}
 _SELF_TAUGHT = _FEW_GAMES | {
     "training_env_kwargs": {"win_reward": 15, "starvation_kills": True},
     "wrappers": [
@@ -44,15 +39,21 @@ _SELF_TAUGHT = _FEW_GAMES | {
         {_RESTARTS: {"probability": 0.4}},
         {_DEATH: {"schedule": [[0, 0], [1_000_000, 8]]}},
     ],
-    "head": {"scalar": {"huber_delta": None}},  # A Huber loss would make light of rare deaths.
+    "risk": "neutral",  # The death penalty gives it caution.
     "exploration": {"softmax": {"temperature": 0.03, "spread": 3}},
     "gamma": 0.997,
-    "n_steps": 16,
     # Training mixes sizes, and its longest games have yet to end. So only validations show the env's own board.
     "validations": 5,
     "validation_games": 16,
 }
-_LANES = _FEW_GAMES | {
+_FOUR_AT_A_TIME = {"train_freq": 4, "gradient_steps": 4}  # Faster than one update after each vector step.
+_AS_SHIPPED = _STRIPPED | {
+    "head": {"scalar": {"huber_delta": None}},  # A Huber loss would make light of rare deaths.
+    "peak_learning_rate": 7e-4,
+    "policy_kwargs": {"net_arch": [192, 128]},
+}
+_LANES = _FEW_GAMES | _STRIPPED
+_LANES |= {
     "lane_penalty": 2.0,
     "crash_penalty": 4.0,
     "pocket_penalty": 1.0,
@@ -64,15 +65,14 @@ _LANES = _FEW_GAMES | {
     "exploration": {"softmax": {"temperature": 0.03, "spread": 3}},
     "v_min": -8,  # Covers the worst single move. A fitted support would spend its atoms on early runs of strays.
     "gamma": 0.99,
+    "n_steps": 8,
     "risk": "neutral",
 }
 # Slower to start. The hottest games try moves out of lane, whose values would otherwise drift.
 _STRICT = {"lane_penalty": 3.0, "pocket_penalty": 1.5, "exploration": {"softmax": {"temperature": 0.03, "spread": 15}}}
 PRESETS: dict[str, dict[str, Any]] = {
-    "self-taught-quick": _SELF_TAUGHT | {"steps": 9_000_000},
-    "self-taught": _SELF_TAUGHT
-    | _LONG
-    | {"steps": 120_000_000, "peak_learning_rate": 7e-4, "policy_kwargs": {"net_arch": [192, 128]}},
+    "self-taught-quick": _SELF_TAUGHT | _FOUR_AT_A_TIME | {"steps": 13_000_000},
+    "self-taught": _SELF_TAUGHT | _LONG | _AS_SHIPPED | {"steps": 120_000_000},
     "plain": {"n_envs": 2048, "steps": 20_000_000},
     "quick": _LANES | {"steps": 5_000_000},
     "best-10x10": _LANES | {"env": "Snake-10x10-v0", "steps": 6_000_000},

@@ -21,7 +21,7 @@ from sb3_rainbow.networks.noise import factorised_noise, noise_for_each_row
 from sb3_rainbow.networks.polyak import RunningAverage, copy_buffers, polyak_update
 from sb3_rainbow.policies.defaults import flat_defaults
 from sb3_rainbow.policies.inputs import Inputs
-from sb3_rainbow.policies.risk import Risk
+from sb3_rainbow.policies.risk import Neutral, Risk
 from sb3_rainbow.saving import policy_files
 from sb3_rainbow.saving.old_weights import current_weights
 
@@ -227,7 +227,7 @@ class RainbowPolicy(BasePolicy):
         :param head: the one that reads these outputs; by default, the online network's
         """
         head = self.head if head is None else head
-        if self.risk is None:
+        if self.risk is None or type(self.risk) is Neutral:
             return head.mean(outputs)
         return self.risk(head.distribution(outputs))
 

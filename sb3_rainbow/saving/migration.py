@@ -25,6 +25,8 @@ def current_data(data: dict[str, Any], version: int) -> dict[str, Any]:
         data |= _as_before_format_4(data)
     if version < 5:
         data |= AS_BEFORE_FORMAT_5 | {"search": _current_search(data.get("search"))}
+        if data.get("head") is None and data["distributional"]:
+            data["head"] = "categorical"  # None has since come to mean the policy's own head.
     if version < FORMAT_VERSION:  # The architecture alone does not show a body of the user's, or its arguments.
         arguments = data["policy_kwargs"] | data["architecture"]
         data["architecture"] = current_arguments(data["policy_class"], arguments, version)

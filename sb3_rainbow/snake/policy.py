@@ -154,18 +154,21 @@ class SnakePolicy(RainbowPolicy):
     def default_hyperparameters(cls, n_envs: int, observation_space: spaces.Space) -> dict[str, Any]:
         _, height, width = _board_shape(observation_space)
         updates_per_step = math.sqrt(n_envs / 128)
+        # So many games mean a long run, which can afford the slower start of a steadier rate and a longer horizon.
+        is_long_run = n_envs >= 1024
+        # A longer horizon makes a death cost more, but until the agent learns to eat, circling looks as good.
+        horizon = height * width / (0.4 if is_long_run else 1.2)
         return super().default_hyperparameters(n_envs, observation_space) | {
-            # So many games mean a long run, which can afford the slower start of a steadier rate.
-            "learning_rate": 5e-4 if n_envs >= 1024 else 1e-3,
+            "learning_rate": 5e-4 if is_long_run else 1e-3,
             "train_freq": max(1, round(1 / updates_per_step)),
             "gradient_steps": max(1, round(updates_per_step)),
-            # A horizon much longer than the board's area makes circling look as good as eating.
-            "gamma": min(0.999, round(1 - 1.2 / (height * width), 4)),
-            "n_steps": 8,
+            "gamma": min(0.999, round(1 - 1 / horizon, 4)),
+            "head": "centred",  # C51's atoms are far coarser than the cost of a wasted step.
+            "n_steps": 16,
             "cut_n_steps": False,  # Its softmax explores among near ties, which cost little.
             "target_update_gradient_steps": 20,
             "alpha": 0.2,
-            "risk": CappedEntropic(),  # By the mean, discounting favours fast and reckless play.
+            "risk": CappedEntropic(scale=1),  # By the mean, discounting favours fast and reckless play.
             "exploration": Softmax(0.02, spread=4),
             "exploration_final_eps": 0.001,  # A random move often kills, and games last thousands of moves.
         }

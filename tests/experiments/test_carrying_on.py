@@ -26,7 +26,7 @@ RECIPE = {
     "lane_penalty": 1.0,
     "phase_in_steps": 10_000,
     "wrappers": [
-        {"snake_gym.curricula:SizeCurriculum": {"sizes": [4, 6], "threshold": 0, "window": 60}},
+        {"snake_gym.curricula:SizeCurriculum": {"sizes": [4, 6], "threshold": 0, "window": 20}},
         {"snake_gym.restarts:LateRestarts": {"min_fill": 0}},
         {"snake_gym.penalties:DeathPenalty": {"schedule": [[0, 0], [1000, 10]]}},
     ],

@@ -125,26 +125,33 @@ def test_the_default_curriculum_ends_on_the_envs_own_board(board, sizes):
 
 
 @pytest.mark.parametrize(
-    "changes",
+    ("changes", "head"),
     [
-        {"n_atoms": 21},
-        {"v_min": -3},
-        {"head": "quantile"},
-        {"exploration_final_eps": 0.2},
-        {"risk": "cvar"},
-        {"noisy": True},
+        ({"n_atoms": 21}, "CategoricalHead"),
+        ({"v_min": -3}, "CategoricalHead"),
+        ({"head": "quantile"}, "QuantileHead"),
+        ({"distributional": False}, "ScalarHead"),
+        ({"exploration_final_eps": 0.2}, "CentredHead"),
+        ({"risk": "cvar"}, "CentredHead"),
+        ({"noisy": False}, "CentredHead"),
     ],
 )
-def test_a_users_setting_outranks_the_default_presets_parts(changes):
+def test_a_users_setting_outranks_the_default_presets_parts(changes, head):
     model = check(settings_for(None, changes | {"buffer_size": 10_000}), "cpu").model
-    assert (model.policy.head.outputs_per_action > 1) == bool(changes.keys() - {"exploration_final_eps", "noisy"})
+    assert type(model.policy.head).__name__ == head
     assert model.hyperparameters.uses_epsilon == ("exploration_final_eps" in changes)
+
+
+def test_the_banner_names_the_parts_that_are_off(capsys):
+    small = ["--steps", "3k", "--n-envs", "16", "--set", "eval_games=2", "--env", "Snake-6x6-v0"]
+    assert main(["train", "--preset", "quick", *small, "--out", "run"]) == 0
+    assert "n-step returns. Off: noisy layers, prioritised replay." in capsys.readouterr().out
 
 
 def test_any_budget_reaches_the_envs_own_board_and_shows_its_score_there(capsys):
     assert main(["train", "--steps", "20k", "--n-envs", "32", "--set", "eval_games=2", "--out", "run"]) == 0
     printed, log = capsys.readouterr().out, RunFolder(Path("run")).read_log()
-    assert "on: double Q, dueling, n-step returns. Off: distributional, noisy layers, prioritised replay." in printed
+    assert "on: double Q, dueling, distributional, noisy layers, n-step returns, prioritised replay.\n" in printed
     assert printed.count("on Snake-20x20-v0 with noise off") == sum("eval/mean_noise_off" in row for row in log) == 5
     assert log[-1]["rollout/largest_board_cells"] == 400
 

@@ -187,7 +187,7 @@ def test_variants_are_timed_in_turns_under_a_runs_thread_limits(monkeypatch):
 def test_new_seeds_and_variants_take_the_defaults_that_their_folder_began_with(monkeypatch):
     text = f"seeds = 1\n{SETTINGS}[variants]\na = {{}}\n"
     first = folders.claim(read_study(written(text), {}), Path("out"), 1, "cpu")[0].folder
-    older = {"n_steps": 9, "learning_rate": "HoldThenDecay(peak=0.25)", "since_dropped": True}
+    older = {"n_steps": 9, "n_atoms": 51, "learning_rate": "HoldThenDecay(peak=0.25)", "since_dropped": True}
     older["train_freq"] = [7, "<TrainFrequencyUnit.STEP: 'step'>"]
     stored = first.read_hyperparameters() | older
     del stored["tau"], stored["head"]  # Since added.

@@ -69,7 +69,7 @@ def test_a_buffers_own_add_and_sample_are_never_passed_over():
             return samples._replace(rewards=0.5 * samples.rewards)
 
     model = tiny_model(snakes(), "SnakePolicy", replay_buffer_class=Mine, gamma=0, learning_rate=0.01, noisy=False)
-    np.testing.assert_allclose(model.learn(1600).q_values(snakes().reset(seed=0)[0]), 0.5, atol=0.03)
+    np.testing.assert_allclose(model.learn(4000).q_values(snakes().reset(seed=0)[0]), 0.5, atol=0.03)
 
 
 def test_rows_are_split_and_joined_together():

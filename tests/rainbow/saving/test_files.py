@@ -152,7 +152,7 @@ def test_failed_write_leaves_the_old_file_whole(method, tmp_path, monkeypatch):
 
 
 def test_load_applies_changes_and_follows_the_number_of_envs(tmp_path):
-    RainbowDQN("SnakePolicy", snakes(1), batch_size=17).save(tmp_path / "model")
+    RainbowDQN("SnakePolicy", snakes(1), batch_size=17, head="categorical").save(tmp_path / "model")
     model, fresh = RainbowDQN.load(tmp_path / "model", snakes(512), gamma=0.5), RainbowDQN("SnakePolicy", snakes(512))
     assert (model.replay_buffer.gamma, model.batch_size, model.train_freq) == (0.5, 17, fresh.train_freq)
     assert RainbowDQN.load(tmp_path / "model", v_max=9).policy.head.support[-1] == 9
