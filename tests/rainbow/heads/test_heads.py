@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch as th
 from scipy import stats
-from toy_envs import reloaded, table_envs, tiny_model
+from toy_envs import reloaded, snakes, table_envs, tiny_model
 
 from sb3_rainbow import RainbowDQN
 from sb3_rainbow.heads import HEADS, CentredHead, HLGaussHead, QuantileHead, Returns, ScalarHead
@@ -85,3 +85,10 @@ def test_each_head_trains_saves_and_loads_by_name(name):
 def test_bad_heads(arguments, message):
     with pytest.raises(ValueError, match=message):
         tiny_model(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("stated", "head"), [({}, "centred"), ({"v_max": 9}, "categorical"), ({"n_atoms": 5}, "categorical")]
+)
+def test_snake_policy_has_the_centred_head_unless_a_support_is_stated(stated, head):
+    assert type(reloaded(tiny_model(snakes(), "SnakePolicy", **stated)).policy.head) is HEADS[head]

@@ -12,6 +12,7 @@ from toy_envs import snakes, tiny_model, weights
 from sb3_rainbow import PeriodicResetCallback, RainbowDQN
 from sb3_rainbow.common.files import FORMAT_VERSION
 from sb3_rainbow.envs import make_vector_env
+from sb3_rainbow.experiments.runs.fine_tuning import StartModel, create_run
 from sb3_rainbow.networks import BoardCNN
 from sb3_rainbow.saving import models
 
@@ -72,3 +73,13 @@ def test_a_body_of_the_users_gains_no_argument_of_the_default_ones(version):
     archive = models.archive_of(model)._replace(version=version)
     del archive.data["search"]
     assert np.array_equal(weights(models.from_archive(RainbowDQN, archive, "cpu", {})), weights(model))
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
+def test_a_new_run_starts_from_a_snake_model_whose_default_head_was_c51(version, tmp_path):
+    old = DATA / f"format-{version}" / "more" / "snake.zip"
+    start = StartModel("old", RainbowDQN.load(old, device="cpu"))
+    env = {"env": "Snake-6x6-v0", "env_kwargs": {"observation": "planes", "actions": "absolute"}}
+    folder = create_run(tmp_path / "run", start, None, env, "cpu")
+    boards = observations_for(start.model.observation_space)
+    np.testing.assert_allclose(RainbowDQN.load(folder.model).q_values(boards), start.model.q_values(boards), atol=1e-6)
