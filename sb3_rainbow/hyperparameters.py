@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import Schedule, TrainFreq, TrainFreq
 
 from sb3_rainbow.common import checks
 from sb3_rainbow.heads import HEADS, Head, ScalarHead
-from sb3_rainbow.policies.defaults import pacing
+from sb3_rainbow.policies.defaults import USUAL_ATOMS, pacing
 from sb3_rainbow.policies.exploration import EXPLORATIONS, EpsilonGreedy, Exploration, Greedy
 from sb3_rainbow.policies.risk import RISKS, Neutral, Risk
 from sb3_rainbow.targets import TARGETS, DoubleQ, MaxQ, Target
@@ -101,7 +101,7 @@ class Hyperparameters:
     exploration: Exploration | None = _declare(partial(_part, Exploration, EXPLORATIONS))
     risk: Risk | None = _declare(partial(_part, Risk, RISKS), touches="returns", needs="can_weigh_risk")
     use_masking: bool = _declare(checks.switch, False, touches="built")
-    n_atoms: int = _declare(partial(checks.whole_number, low=2), 51, touches="weights", needs="has_atoms")
+    n_atoms: int = _declare(partial(checks.whole_number, low=2), touches="weights", needs="has_atoms")
     v_min: float | None = _declare(checks.number, touches="range", needs="has_range")
     v_max: float | None = _declare(checks.number, touches="range", needs="has_range")
     alpha: float = _declare(partial(checks.number, low=0), touches="replay", needs="prioritized")
@@ -156,7 +156,9 @@ class Hyperparameters:
             raise ValueError("target_update_interval and target_update_gradient_steps set one period: give only one.")
 
     def _is_stated(self, name: str) -> bool:
-        return getattr(self, name) != DECLARED[name].default
+        # A model holds the usual number of atoms whatever its head, so that number conflicts with nothing.
+        unstated = (None, USUAL_ATOMS) if name == "n_atoms" else (DECLARED[name].default,)
+        return getattr(self, name) not in unstated
 
     # Defaults and changes
 
@@ -165,6 +167,9 @@ class Hyperparameters:
         stated = [name for name in NAMES if self._is_stated(name)]
         asks_for_epsilon = self.exploration is None and self.noisy and any(name in stated for name in EPSILON_NAMES)
         asked = replace(self, exploration=EpsilonGreedy()) if asks_for_epsilon else self
+        asks_for_c51 = any(getattr(self, name) is not None for name in _SUPPORT_NAMES)
+        if asks_for_c51 and "head" in defaults:
+            defaults = {**defaults, "head": "categorical"}
         new = asked._filled(defaults, n_envs, list(defaults))
         new._refuse_ineffective([*stated, *new._stated_keys()])
         return new
@@ -204,8 +209,6 @@ class Hyperparameters:
         }
         missing = [name for name in names if name in defaults and getattr(self, name) is None]
         values = {name: defaults[name] for name in missing if is_allowed.get(name, True)}
-        if "head" in values and any(map(self._is_stated, _SUPPORT_NAMES)):
-            values["head"] = "categorical"  # These settings ask for C51.
         if self.replay_ratio is not None:
             if any(name in names and getattr(self, name) is not None for name in _SET_BY_RATIO):
                 raise ValueError("replay_ratio sets train_freq and gradient_steps: give it or them, not both.")

@@ -18,6 +18,7 @@ from sb3_rainbow.hyperparameters import Hyperparameters
 from sb3_rainbow.policies.exploration import EXPLORATIONS
 from sb3_rainbow.policies.risk import RISKS
 from sb3_rainbow.rainbow import RainbowDQN
+from sb3_rainbow.saving.migration import parts_by_the_switches
 from sb3_rainbow.saving.old_tasks import task_from_fields
 from sb3_rainbow.saving.old_weights import current_arguments
 
@@ -96,13 +97,7 @@ def _read_agent(stem: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str,
 def _arguments_from(settings: dict[str, Any], policy: type) -> dict[str, Any]:
     """RainbowDQN's, from an exported agent's settings."""
     saved = settings["hyperparameters"]
-    # None would take the parts that the policy has since made its defaults.
-    by_the_switches = {
-        "head": "categorical" if saved["distributional"] else "scalar",
-        "exploration": "greedy" if saved["noisy"] else "epsilon_greedy",
-        "risk": "neutral",
-    }
-    arguments = by_the_switches | saved
+    arguments = parts_by_the_switches(saved) | saved
     for name, kinds in _PARTS.items():
         part = arguments.get(name)
         if isinstance(part, dict):

@@ -113,7 +113,7 @@ class RainbowDQN(OffPolicyAlgorithm):
     :param exploration: how actions are picked in training; given as ``head`` is
     :param risk: ranks actions by more than their mean return; given as ``head`` is
     :param use_masking: never take, or bootstrap from, an action that the env's masks forbid
-    :param n_atoms: points in the head's distribution
+    :param n_atoms: points in the head's distribution, by default 51. With SnakePolicy, stating them selects C51.
     :param v_min: the support's low end; None fits it to the returns as training goes
     :param v_max: the support's high end; None likewise
     :param alpha: the exponent on priorities
@@ -181,7 +181,7 @@ class RainbowDQN(OffPolicyAlgorithm):
         exploration: str | type[Exploration] | Exploration | None = None,
         risk: str | type[Risk] | Risk | None = None,
         use_masking: bool = False,
-        n_atoms: int = 51,
+        n_atoms: int | None = None,
         v_min: float | None = None,
         v_max: float | None = None,
         alpha: float | None = None,

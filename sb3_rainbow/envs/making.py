@@ -12,7 +12,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
 from sb3_rainbow.common.spaces import FlatTuple, channels_of, require_supported
 from sb3_rainbow.envs import snakes
@@ -103,6 +103,8 @@ def for_training(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> Ve
         require_supported(env.observation_space, env.action_space)
     env = as_vec_env(env, monitor_wrapper)
     require_supported(env.observation_space, env.action_space)
+    if isinstance(env.observation_space, spaces.Tuple) and unwrap_vec_normalize(env) is not None:
+        raise ValueError("VecNormalize cannot hold a Tuple observation: wrap each env in FlattenObservation first.")
     env = without_tuples(env)
     if is_image_space(env.observation_space) and channels_of(env.observation_space) == "first":
         return env  # SB3 would take the shortest side for the channels.

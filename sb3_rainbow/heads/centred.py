@@ -4,7 +4,7 @@ import torch as th
 
 from sb3_rainbow.common import checks
 from sb3_rainbow.heads.base import Head, Returns
-from sb3_rainbow.heads.quantile import quantile_loss
+from sb3_rainbow.heads.quantile import even_fractions, quantile_loss
 
 
 class CentredHead(Head):
@@ -24,7 +24,7 @@ class CentredHead(Head):
         self.n_quantiles = checks.whole_number("n_quantiles", n_quantiles, 2)
         self.shape_weight = checks.positive_number("shape_weight", shape_weight)
         self.outputs_per_action = 1 + self.n_quantiles
-        self.register_buffer("levels", (th.arange(self.n_quantiles) + 0.5) / self.n_quantiles, persistent=False)
+        self.register_buffer("levels", even_fractions(self.n_quantiles), persistent=False)
 
     def mean(self, outputs: th.Tensor) -> th.Tensor:
         return outputs[..., 0]

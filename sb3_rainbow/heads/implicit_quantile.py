@@ -8,7 +8,7 @@ from torch import nn
 
 from sb3_rainbow.common import checks
 from sb3_rainbow.heads.base import Head, HeadLayer, Returns
-from sb3_rainbow.heads.quantile import quantile_loss
+from sb3_rainbow.heads.quantile import even_fractions, quantile_loss
 
 
 class FractionEmbedding(HeadLayer):
@@ -20,9 +20,8 @@ class FractionEmbedding(HeadLayer):
     def __init__(self, n_features: int, n_cosines: int, n_playing_fractions: int) -> None:
         super().__init__()
         self.linear = nn.Linear(n_cosines, n_features)
-        even_fractions = (th.arange(n_playing_fractions) + 0.5) / n_playing_fractions
         self.register_buffer("frequencies", math.pi * th.arange(n_cosines), persistent=False)
-        self.register_buffer("even_fractions", even_fractions[None], persistent=False)
+        self.register_buffer("even_fractions", even_fractions(n_playing_fractions)[None], persistent=False)
 
     def forward(
         self, features: th.Tensor, uniform: th.Tensor | None, last_layers: Callable[[th.Tensor], th.Tensor]

@@ -6,6 +6,11 @@ from sb3_rainbow.common import checks
 from sb3_rainbow.heads.base import Head, Returns
 
 
+def even_fractions(count: int) -> th.Tensor:
+    """The middles of ``count`` equal parts of the range from 0 to 1."""
+    return (th.arange(count) + 0.5) / count
+
+
 def quantile_loss(quantiles: th.Tensor, fractions: th.Tensor, targets: Returns, kappa: float) -> th.Tensor:
     """Each row's quantile Huber loss (equation 10), summed over its quantiles.
 
@@ -33,7 +38,7 @@ class QuantileHead(Head):
         super().__init__()
         self.outputs_per_action = n_atoms
         self.kappa = checks.number("kappa", kappa, 0)
-        self.register_buffer("levels", (th.arange(n_atoms) + 0.5) / n_atoms, persistent=False)
+        self.register_buffer("levels", even_fractions(n_atoms), persistent=False)
 
     def distribution(self, outputs: th.Tensor) -> Returns:
         return Returns(outputs, th.full_like(outputs, 1 / self.outputs_per_action))

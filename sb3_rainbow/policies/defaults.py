@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from sb3_rainbow.buffers.codecs import codec_for
 
+USUAL_ATOMS = 51
 _MAX_DEFAULT_BUFFER_BYTES = 2 * 2**30
 
 
@@ -42,6 +43,7 @@ def flat_defaults(n_envs: int, observation_space: spaces.Space) -> dict[str, Any
         "n_steps": 3,
         "cut_n_steps": True,
         "target_update_gradient_steps": 50,
+        "n_atoms": USUAL_ATOMS,
         "alpha": 0.5,
         "beta_initial": 0.4,
         "exploration_initial_eps": 1.0,

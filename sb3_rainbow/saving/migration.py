@@ -1,5 +1,6 @@
 """From the ``data`` of earlier formats to today's."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from sb3_rainbow.common.files import FORMAT_VERSION
@@ -17,6 +18,15 @@ SB3_RUN_STATE = (
 AS_BEFORE_FORMAT_5 = {"cut_n_steps": False, "search_updates": 0}
 
 
+def parts_by_the_switches(settings: Mapping[str, Any]) -> dict[str, str]:
+    """What a saved None stands for. Given to a new model, None would take the policy's own default instead."""
+    return {
+        "head": "categorical" if settings["distributional"] else "scalar",
+        "exploration": "greedy" if settings["noisy"] else "epsilon_greedy",
+        "risk": "neutral",
+    }
+
+
 def current_data(data: dict[str, Any], version: int) -> dict[str, Any]:
     data = dict(data)
     if version == 1:
@@ -26,7 +36,7 @@ def current_data(data: dict[str, Any], version: int) -> dict[str, Any]:
     if version < 5:
         data |= AS_BEFORE_FORMAT_5 | {"search": _current_search(data.get("search"))}
         if data.get("head") is None and data["distributional"]:
-            data["head"] = "categorical"  # None has since come to mean the policy's own head.
+            data["head"] = parts_by_the_switches(data)["head"]
     if version < FORMAT_VERSION:  # The architecture alone does not show a body of the user's, or its arguments.
         arguments = data["policy_kwargs"] | data["architecture"]
         data["architecture"] = current_arguments(data["policy_class"], arguments, version)

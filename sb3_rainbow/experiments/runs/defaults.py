@@ -11,7 +11,7 @@ from sb3_rainbow.common.parts import Part
 from sb3_rainbow.experiments.runs.building import build_model
 from sb3_rainbow.experiments.runs.settings import RunSettings, merged
 from sb3_rainbow.hyperparameters import EPSILON_NAMES, NAMES
-from sb3_rainbow.saving.migration import AS_BEFORE_FORMAT_5
+from sb3_rainbow.saving.migration import AS_BEFORE_FORMAT_5, parts_by_the_switches
 from sb3_rainbow.saving.old_weights import current_arguments, with_stated_view_size
 from sb3_rainbow.schedules import DEFAULT_BETA_UPDATES
 
@@ -63,13 +63,8 @@ def _in_todays_terms(stored: dict[str, Any], today: dict[str, Any], model: Any, 
             stored.pop("beta_anneal_steps", None)
     if version < 5:
         stored |= {name: value for name, value in AS_BEFORE_FORMAT_5.items() if today[name] is not None}
-    # None would take the part that the policy has since made its default.
-    by_the_switches = {
-        "head": "categorical" if today["distributional"] else "scalar",
-        "target": "max_q" if today["double"] is False else "double_q",
-        "exploration": "greedy" if today["noisy"] else "epsilon_greedy",
-        "risk": "neutral",
-    }
+    target = "max_q" if today["double"] is False else "double_q"
+    by_the_switches = parts_by_the_switches(today) | {"target": target}
     return stored | {name: part for name, part in by_the_switches.items() if today[name] and not stored.get(name)}
 
 

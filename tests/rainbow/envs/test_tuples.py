@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 from toy_envs import Sampled, reloaded, tiny_model, weights
 
 from sb3_rainbow import RainbowDQN, Task, evaluate
@@ -68,3 +69,10 @@ def test_a_checkpoint_resumes_exactly(tmp_path):
     tiny_model(env()).learn(80).save_checkpoint(tmp_path / "half")
     resumed = RainbowDQN.load_checkpoint(tmp_path / "half", env(), "cpu").learn(80, reset_num_timesteps=False)
     assert np.array_equal(weights(resumed), weights(tiny_model(env()).learn(160)))
+
+
+def test_tuples_under_a_normaliser_are_refused_with_a_way_out():
+    with pytest.raises(ValueError, match="FlattenObservation"):
+        tiny_model(VecNormalize(make_vec_env(ID, 2), norm_obs=False))
+    env = VecNormalize(make_vec_env(ID, 2, wrapper_class=flattened), norm_obs=False)
+    assert tiny_model(env).learn(200).n_updates > 0

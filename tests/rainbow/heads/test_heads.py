@@ -88,7 +88,15 @@ def test_bad_heads(arguments, message):
 
 
 @pytest.mark.parametrize(
-    ("stated", "head"), [({}, "centred"), ({"v_max": 9}, "categorical"), ({"n_atoms": 5}, "categorical")]
+    ("stated", "head"),
+    [
+        ({}, "centred"),
+        ({"v_max": 9}, "categorical"),
+        ({"n_atoms": 5}, "categorical"),
+        ({"n_atoms": 51}, "categorical"),
+        ({"n_atoms": 51, "head": "centred"}, "centred"),
+        ({"n_atoms": 51, "distributional": False}, "scalar"),
+    ],
 )
 def test_snake_policy_has_the_centred_head_unless_a_support_is_stated(stated, head):
     assert type(reloaded(tiny_model(snakes(), "SnakePolicy", **stated)).policy.head) is HEADS[head]
