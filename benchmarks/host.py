@@ -15,6 +15,8 @@ import torch as th
 from benchmarks.learning import loop_timer
 from benchmarks.timing import Timer, in_turns
 from sb3_rainbow import RainbowDQN
+from sb3_rainbow.common.trees import arrays_in
+from sb3_rainbow.execution.safety import Snapshot
 
 GAMES = 2048
 _BUFFER_STEPS = 1100  # Past the buffer's first lap.
@@ -48,9 +50,6 @@ def _values_that_avoid_crashes(games: Any) -> th.Tensor:
 
 
 def _idle_the_device(model: Any, games: Any) -> None:
-    from sb3_rainbow.common.trees import arrays_in
-    from sb3_rainbow.execution.safety import Snapshot
-
     mock.patch("sb3_rainbow.common.devices.is_host", lambda device: False).start()
     run, stubs = model.executor.run_graphed, {}
 
@@ -67,34 +66,11 @@ def _idle_the_device(model: Any, games: Any) -> None:
     model.executor.refresh = lambda parts: snapshot.is_stale()
 
 
-def _idle_the_device_of_release_0_2(model: Any, games: Any) -> None:
-    """The same for the learner that came before, so that ``benchmarks.against`` can compare the two."""
-    policy, buffer = model.policy, model.replay_buffer
-    lesson_from = model._lesson
-    lessons = {}
-
-    def lesson(batch_size: int, networks: Any) -> Any:
-        if networks.updates not in lessons:
-            lessons[networks.updates] = lesson_from(batch_size, networks)
-        buffer._tensor = lambda rows, env: _send(rows)
-        indices = buffer.sample(networks.updates * batch_size).indices
-        del buffer._tensor
-        known = lessons[networks.updates]
-        return known._replace(batch=known.batch._replace(indices=indices))
-
-    model._lesson = lesson
-    model._update = _first_result(model._update)
-    policy.is_worth_sharing = lambda rows: False
-    policy.obs_to_tensor = lambda boards: (_send(buffer.codec.encode(boards, GAMES)), True)
-    policy.rank_actions = lambda *_: _values_that_avoid_crashes(games)
-
-
 def host_timer() -> Timer:
     """Transitions a second, if the GPU took no time."""
     games = gym.make_vec("Snake-20x20-v0", GAMES)
     model = RainbowDQN("SnakePolicy", games, seed=0, device="cpu", planned_timesteps=10**10).learn(12 * GAMES)
-    idle = _idle_the_device if hasattr(model, "executor") else _idle_the_device_of_release_0_2
-    idle(model, games)
+    _idle_the_device(model, games)
     model.learn(_BUFFER_STEPS * GAMES, reset_num_timesteps=False)
     return loop_timer(model, steps=50)
 

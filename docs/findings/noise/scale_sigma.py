@@ -12,7 +12,7 @@ from sb3_rainbow.experiments.studies.summaries import interquartile_mean, interv
 def mean_with_scaled_sigma(path: Path, factor: float) -> float:
     model = RainbowDQN.load(path)
     with th.no_grad():
-        for name, parameter in model.policy.q_net.named_parameters():
+        for name, parameter in model.policy.playing_network.named_parameters():  # The averaged weights.
             if name.endswith("_sigma"):
                 parameter.mul_(factor)
     return evaluate(model).noise_on.mean
