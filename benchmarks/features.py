@@ -60,7 +60,7 @@ def rainbow(name: str) -> RainbowDQN:
 
 
 def training() -> dict[str, object]:
-    """Transitions a second at four updates a vector step, beside SB3's DQN with the same body and widths."""
+    """Transitions a second at four updates a vector step, beside SB3's DQN with the same widths and convolutions."""
     results = {}
     for name, (policy, batch_size, make) in SET_UPS.items():
         ours, env = rainbow(name), make()
