@@ -3,9 +3,7 @@ BIN := .venv/bin
 VENV := .venv/pyvenv.cfg
 FOR_TRAINING := .venv/.installed-for-training
 INSTALLED := .venv/.installed
-IS_NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
-# The pinned versions are those of Python 3.11, and some have no wheels for the newest Python.
-PINS = $(shell $(BIN)/python -c "import sys; sys.version_info < (3, 12) and print('--constraint constraints.txt')")
+IS_NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 14))
 NEED_PIP := @$(BIN)/python -m pip --version >/dev/null 2>&1 || $(BIN)/python -m ensurepip
 
 .PHONY: install train test lint docs peers benchmark
@@ -19,18 +17,18 @@ endif
 
 $(VENV):
 	@$(PYTHON) -c "$(IS_NEW_ENOUGH)" || { \
-	  echo "This needs Python 3.11 or later, which $(PYTHON) is not. Name one, as in: make train PYTHON=python3.12"; \
+	  echo "This needs Python 3.14 or later, which $(PYTHON) is not. Name one, as in: make train PYTHON=python3.15"; \
 	  exit 1; }
 	$(PYTHON) -m venv --clear .venv
 
 $(FOR_TRAINING): $(VENV) pyproject.toml constraints.txt
 	$(NEED_PIP)
-	$(BIN)/python -m pip install $(PINS) --editable .
+	$(BIN)/python -m pip install --constraint constraints.txt --editable .
 	touch $@
 
 $(INSTALLED): $(VENV) pyproject.toml constraints.txt
 	$(NEED_PIP)
-	$(BIN)/python -m pip install $(PINS) --editable ".[dev]"
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
 	touch $@ $(FOR_TRAINING)
 
 train: $(FOR_TRAINING)
