@@ -10,7 +10,7 @@ from benchmarks.timing import Timer, serve, timer
 GAMES = 2048
 
 
-def _actions(count: int) -> "itertools.cycle[np.ndarray]":
+def _actions(count: int) -> itertools.cycle[np.ndarray]:
     return itertools.cycle(np.random.default_rng(0).integers(count, size=(64, GAMES), dtype=np.int32))
 
 

@@ -162,7 +162,7 @@ class Hyperparameters:
 
     # Defaults and changes
 
-    def for_a_new_model(self, defaults: Mapping[str, Any], n_envs: int) -> "Hyperparameters":
+    def for_a_new_model(self, defaults: Mapping[str, Any], n_envs: int) -> Hyperparameters:
         """With a policy's defaults in place of None. What was stated and could have no effect is refused."""
         stated = [name for name in NAMES if self._is_stated(name)]
         asks_for_epsilon = self.exploration is None and self.noisy and any(name in stated for name in EPSILON_NAMES)
@@ -176,7 +176,7 @@ class Hyperparameters:
 
     def changed(
         self, changes: Mapping[str, Any], defaults: Mapping[str, Any], n_envs: int
-    ) -> tuple["Hyperparameters", set[str]]:
+    ) -> tuple[Hyperparameters, set[str]]:
         """New hyperparameters, and the parts that must hear of them. What could have no effect is refused."""
         refuse_unknown(changes)
         stated = {name for name, value in changes.items() if value is not None}
@@ -198,7 +198,7 @@ class Hyperparameters:
         new._refuse_ineffective([name for name in different if name in stated] + new_keys)
         return new, touched
 
-    def _filled(self, defaults: Mapping[str, Any], n_envs: int, names: Collection[str]) -> "Hyperparameters":
+    def _filled(self, defaults: Mapping[str, Any], n_envs: int, names: Collection[str]) -> Hyperparameters:
         """With a policy's defaults in place of None, for these names. A switch that is off outranks a default part."""
         is_allowed = {
             "head": self.distributional,

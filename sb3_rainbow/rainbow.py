@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, ParamSpec, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch as th
@@ -68,12 +68,11 @@ from sb3_rainbow.training.recorder import Recorder
 from sb3_rainbow.training.rounds import Rounds
 
 Observation = np.ndarray | dict[str, np.ndarray]
-Arguments = ParamSpec("Arguments")
 
 _FEWEST_TO_TRAIN_ON = 32  # In transitions, when a call ends before the buffer of a loaded model has refilled.
 
 
-def _suggesting_names(constructor: Callable[Arguments, None]) -> Callable[Arguments, None]:
+def _suggesting_names[**Arguments](constructor: Callable[Arguments, None]) -> Callable[Arguments, None]:
     """Python's own error for a misspelt keyword does not say which was meant."""
 
     @functools.wraps(constructor)
@@ -843,9 +842,14 @@ class RainbowDQN(OffPolicyAlgorithm):
         checkpoints.save(self, path, extra)
 
     @classmethod
-    def load_checkpoint(cls, path: File, env: Any, device: th.device | str = "auto") -> Self:
+    def load_checkpoint(
+        cls, path: File, env: Any, device: th.device | str = "auto", custom_objects: dict[str, Any] | None = None
+    ) -> Self:
         """Restore a run into a new ``env`` like the original. This also sets the global random generators.
 
         Carry on with ``learn(model.remaining_timesteps, reset_num_timesteps=False)``.
+
+        :param custom_objects: settings to use in place of the saved ones, such as a lambda that another version of
+            Python saved
         """
-        return checkpoints.load(cls, path, env, device)
+        return checkpoints.load(cls, path, env, device, custom_objects or {})

@@ -35,7 +35,7 @@ class Ramp:
             return 1.0
         return self.base + (1 - self.base) * (count - self.start) / (self.end - self.start)
 
-    def ending_at(self, end: int, now: int) -> "Ramp":
+    def ending_at(self, end: int, now: int) -> Ramp:
         """The same progress now, with a new end: so it never falls."""
         return self if end == self.end else Ramp(now, end, self.at(now))
 

@@ -21,7 +21,7 @@ def _compile(function: Kernel, **options: Any) -> Kernel:
         # numba watches only the kernel's own file, but compiles in kernels and constants from others.
         index = compiled._cache._cache_file
         index._source_stamp = (index._source_stamp, fingerprint(function.__module__))
-    except (RuntimeError, OSError, AttributeError):  # Nowhere to cache, no source, or no way to key the cache.
+    except RuntimeError, OSError, AttributeError:  # Nowhere to cache, no source, or no way to key the cache.
         return numba.njit(**options)(function)
     return compiled
 

@@ -47,7 +47,7 @@ class SnakeConfig:
     win_reward: float = 0.0
 
     @classmethod
-    def from_arguments(cls, arguments: dict[str, Any]) -> "SnakeConfig":
+    def from_arguments(cls, arguments: dict[str, Any]) -> SnakeConfig:
         known = [field.name for field in fields(cls)]
         for name in arguments:
             if name not in known:

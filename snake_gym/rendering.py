@@ -41,7 +41,7 @@ class Scene(NamedTuple):
     frame: tuple[int, int]  # The env's board, of which a smaller game has the top left corner.
 
     @classmethod
-    def of(cls, batch: GameBatch, index: int) -> "Scene":
+    def of(cls, batch: GameBatch, index: int) -> Scene:
         position = batch.position(index)
         snake = batch.games.snakes[index]
         body = np.array(position["body"])

@@ -90,7 +90,7 @@ class SnakeVectorEnv(VectorEnv):
             )
         self.batch.reset(seed, options, chosen)
         if seed is not None and np.isscalar(seed):
-            super().reset(seed=int(seed))  # type: ignore[arg-type]
+            super().reset(seed=int(seed))
         return self._observe(), self._info(chosen)
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:

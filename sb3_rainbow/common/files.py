@@ -108,7 +108,7 @@ def naming_damage(file: Any, what: str) -> Iterator[None]:
     """A damaged file makes its reader fail in any way at all. This turns each into an error that names the file."""
     try:
         yield
-    except (MemoryError, FileNotFoundError, PermissionError):
+    except MemoryError, FileNotFoundError, PermissionError:
         raise
     except (ImportError, AttributeError) as error:
         raise ValueError(f"{file} is damaged, or needs code that cannot be imported here ({error}).") from error

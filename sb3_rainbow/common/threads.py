@@ -8,15 +8,12 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch as th
 
 from sb3_rainbow.common.trees import split_rows
 from snake_gym.threads import serial
-
-First = TypeVar("First")
-Second = TypeVar("Second")
 
 
 class _Local(threading.local):
@@ -50,7 +47,7 @@ def two_sides(large_operations: bool) -> Iterator[None]:
         yield
 
 
-def side_by_side(first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
+def side_by_side[First, Second](first: Callable[[], First], second: Callable[[], Second]) -> tuple[First, Second]:
     """Both results. With no helper they run in turn, so neither may touch what the other changes or draws from."""
     if _local.helper is None:
         return first(), second()

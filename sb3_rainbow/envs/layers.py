@@ -3,13 +3,11 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
-
-Layer = TypeVar("Layer")
 
 
 def _chain(env: Any, wrapper: type, inner: str) -> list[Any]:
@@ -54,7 +52,7 @@ def innermost(env: Any) -> Any:
     return last
 
 
-def shallow_copy(layer: Layer, **changes: Any) -> Layer:
+def shallow_copy[Layer](layer: Layer, **changes: Any) -> Layer:
     """A layer that shares all with ``layer`` but ``changes``. ``copy.copy`` would go through its pickling methods."""
     copy = object.__new__(type(layer))
     vars(copy).update(vars(layer), **changes)
@@ -73,7 +71,7 @@ class StandIn:
 
 
 @contextmanager
-def relinked(layer: Layer, link: str, inner: Any) -> Iterator[Layer]:
+def relinked[Layer](layer: Layer, link: str, inner: Any) -> Iterator[Layer]:
     """A copy of ``layer`` whose attribute ``link`` leads to ``inner``. ``layer`` then takes the state that it reached.
 
     So we can run one step or reset of a user's wrapper over something of ours, and leave the user's chain as it is.

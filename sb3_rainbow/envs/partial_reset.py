@@ -37,7 +37,7 @@ def honours_reset_mask(env: VectorEnv) -> bool:
         if not data_equivalence(first, moved, exact=True):
             try:
                 after, _ = base.reset(options={"reset_mask": np.arange(base.num_envs) == 0})
-            except (AssertionError, NotImplementedError, TypeError, ValueError):
+            except AssertionError, NotImplementedError, TypeError, ValueError:
                 return False
             return data_equivalence(moved, others(after), exact=True)
     return False

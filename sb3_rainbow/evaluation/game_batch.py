@@ -1,12 +1,12 @@
 """What the two game loops share: the record of a batch of games that are played at once."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
+from sb3_rainbow.common.checks import signature_of
 from sb3_rainbow.evaluation.scores import CUT_OFF, Games
 
 _STEPS_BETWEEN_REPORTS = 100
@@ -16,7 +16,7 @@ def uses_masks(model: Any, env_has_masks: bool) -> bool:
     """RainbowDQN says so itself. MaskablePPO and its like take masks, and always train with them."""
     if hasattr(model, "use_masking"):
         return bool(model.use_masking)
-    return env_has_masks and hasattr(model, "predict") and "action_masks" in inspect.signature(model.predict).parameters
+    return env_has_masks and hasattr(model, "predict") and "action_masks" in signature_of(model.predict).parameters
 
 
 class GameBatch:

@@ -26,7 +26,7 @@ def mean_interval(values: np.ndarray, confidence: float = 0.95) -> tuple[float, 
     return float(values.mean() - half), float(values.mean() + half)
 
 
-def decimals_for(*modes: "Games") -> int:
+def decimals_for(*modes: Games) -> int:
     """Enough for three digits of the scores and of their range, two of each mean, and one of the means' difference."""
     scores = np.concatenate([games.scores for games in modes])
     means = [games.mean for games in modes]

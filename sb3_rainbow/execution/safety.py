@@ -73,17 +73,17 @@ class Snapshot:
         entries += [(table, key) for table in inner for key in table]
         self._tables = [table for table, _ in entries]
         self._keys = [key for _, key in entries]
-        self._values = list(map(dict.get, self._tables, self._keys))
+        self._values = list(map(dict.get, self._tables, self._keys, strict=True))
         self._tensors = [value for value in self._values if isinstance(value, th.Tensor)]
         self._parameters = policy.trained_parameters()
         self._marks = self._read_marks()
 
-    def retaken(self) -> "Snapshot":
+    def retaken(self) -> Snapshot:
         return Snapshot(self._policy, self._parts)
 
     def is_stale(self) -> bool:
-        values = map(dict.get, self._tables, self._keys)
-        return any(map(operator.is_not, values, self._values)) or self._read_marks() != self._marks
+        values = map(dict.get, self._tables, self._keys, strict=True)
+        return any(map(operator.is_not, values, self._values, strict=True)) or self._read_marks() != self._marks
 
     def _read_marks(self) -> list[Any]:
         sizes = list(map(len, self._containers))

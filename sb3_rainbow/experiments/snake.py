@@ -97,7 +97,7 @@ def is_snake(env_id: str) -> bool:
     return spec is not None and str(spec.entry_point).startswith("snake_gym.")
 
 
-def preset(name: str | None, asked: "RunSettings") -> dict[str, Any]:
+def preset(name: str | None, asked: RunSettings) -> dict[str, Any]:
     """The named preset, or the default for these settings, less what they take the place of."""
     name = name or _default_preset(asked)
     recipe = PRESETS.get(name, {})
@@ -110,7 +110,7 @@ def preset(name: str | None, asked: "RunSettings") -> dict[str, Any]:
     return {key: value for key, value in recipe.items() if key not in replaced}
 
 
-def _default_preset(asked: "RunSettings") -> str:
+def _default_preset(asked: RunSettings) -> str:
     """Other algorithms and other envs have none: their defaults are meant for one env."""
     if not (is_snake(asked.env) and asked.is_rainbow):
         return ""
@@ -124,7 +124,7 @@ def _default_preset(asked: "RunSettings") -> str:
     return "quick" if is_shaped(asked) else "self-taught-quick"
 
 
-def preset_for_agent(name: str, asked: "RunSettings") -> str:
+def preset_for_agent(name: str, asked: RunSettings) -> str:
     """The default for a run that starts from a shipped agent: the recipe that it learned by, where that fits."""
     default = _default_preset(asked)
     return "quick" if default == "self-taught-quick" and AGENTS[name] == "lanes" else default
@@ -135,14 +135,14 @@ def is_of_a_recipe(wrapper: Any) -> bool:
     return any(name in wrapper for name in (*_CURRICULA, _MIX, _RESTARTS, _DEATH))
 
 
-def board_of(settings: "RunSettings") -> list[int]:
+def board_of(settings: RunSettings) -> list[int]:
     """The height and width of the training env."""
     with gym.make(settings.env, **settings.env_kwargs | settings.training_env_kwargs) as env:
         config = env.get_wrapper_attr("batch").config
     return [config.height, config.width]
 
 
-def on_own_board(wrappers: list[Any], settings: "RunSettings", largest: Sequence[int] = _LARGEST) -> list[Any]:
+def on_own_board(wrappers: list[Any], settings: RunSettings, largest: Sequence[int] = _LARGEST) -> list[Any]:
     """A recipe's wrappers, with their sizes cut or stretched from its ``largest`` board to the env's.
 
     A curriculum also gets its deadline from the run's steps.
@@ -167,11 +167,11 @@ def on_own_board(wrappers: list[Any], settings: "RunSettings", largest: Sequence
     return [fitted(entry) for entry in wrappers]
 
 
-def is_shaped(settings: "RunSettings") -> bool:
+def is_shaped(settings: RunSettings) -> bool:
     return any(getattr(settings, name) for name in PENALTIES)
 
 
-def shaped(env: Any, settings: "RunSettings") -> Any:
+def shaped(env: Any, settings: RunSettings) -> Any:
     """``env`` with the run's training rewards."""
     if not is_shaped(settings):
         return env
@@ -197,14 +197,14 @@ def progress_from_log(wrapper: Any, steps: int, rows: list[dict[str, float]]) ->
     return None
 
 
-def describe_training(settings: "RunSettings") -> str:
+def describe_training(settings: RunSettings) -> str:
     notes = [f"lane penalty {settings.lane_penalty:g}"] if settings.lane_penalty else []
     if any(name in str(settings.wrappers) for name in (*_CURRICULA, _MIX)):
         notes.append("some on smaller boards")
     return "".join(f", {note}" for note in notes)
 
 
-def board_policy(settings: "RunSettings", observation_space: Any) -> tuple[str, dict[str, Any]] | None:
+def board_policy(settings: RunSettings, observation_space: Any) -> tuple[str, dict[str, Any]] | None:
     """The policy, and its arguments, that reads these observations if they are Snake's own boards."""
     if not is_snake(settings.env):
         return None

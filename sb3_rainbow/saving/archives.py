@@ -124,14 +124,14 @@ def read(file: files.File, stand_ins: Mapping[str, Any] | None = None) -> Archiv
 
 
 @contextmanager
-def opened_checkpoint(file: files.File) -> Iterator[Archive]:
+def opened_checkpoint(file: files.File, stand_ins: Mapping[str, Any]) -> Iterator[Archive]:
     """Its arrays can be read only inside this."""
     with files.reading(file, "model") as stream:
         entries = _open_entries(file, stream)
         names = entries.namelist()
         if _RUN_STATE_ENTRY not in names:
             raise ValueError(f"{file} is a model, not a checkpoint: open it with load().")
-        archive = _read_model(file, entries, {})
+        archive = _read_model(file, entries, stand_ins)
         with files.naming_damage(file, "a model file"):
             with entries.open(_RUN_STATE_ENTRY) as entry:
                 run_state = old_names.load(entry)
@@ -140,7 +140,7 @@ def opened_checkpoint(file: files.File) -> Iterator[Archive]:
         is_foreign = _THIS_PYTHON not in archive.system_info
         match run_state:
             case {"env": {"games": (_, bytes(games))} as env} if is_foreign and files.BYTECODE in games:
-                env["games"] = None
+                env["has_foreign_code"] = True
         yield archive._replace(run_state=run_state, arrays=arrays)
 
 

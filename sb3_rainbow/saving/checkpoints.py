@@ -44,10 +44,10 @@ def _taken_apart(buffer: Any) -> tuple[Any, dict[str, np.ndarray]]:
     return (buffer.capacity, contents), arrays
 
 
-def load(kind: Any, path: files.File, env: Any, device: Any) -> Any:
-    with archives.opened_checkpoint(path) as archive:
+def load(kind: Any, path: files.File, env: Any, device: Any, custom_objects: dict[str, Any]) -> Any:
+    with archives.opened_checkpoint(path, custom_objects) as archive:
         run: Any = archive.run_state
-        model = models.from_archive(kind, archive, device, {})
+        model = models.from_archive(kind, archive, device, dict(custom_objects))
         task = model.task
         fitted = None if env is None else model._fitted(env)
         if fitted is None or fitted.num_envs != run["n_envs"]:

@@ -26,7 +26,7 @@ _RENAMED = {
 
 
 class Discarded:
-    def __new__(cls, *_: Any) -> "Discarded":
+    def __new__(cls, *_: Any) -> Discarded:
         return super().__new__(cls)
 
 

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_rainbow.envs import Task, capture, make_vector_env
 from sb3_rainbow.envs.layers import sb3_layers
-from sb3_rainbow.saving import old_names
+from sb3_rainbow.saving import foreign_code, old_names
 
 _OLD_MODULE = "sb3_rainbow.envs.copies"
 
@@ -95,17 +95,22 @@ class CopiedWrappers:
 
 def restore_env(env: VecEnv, state: dict[str, Any]) -> bool:
     """``capture.restore_env``, for a checkpoint of any format."""
+    is_foreign = state.get("has_foreign_code", False)
     if "layers" not in state:
-        return capture.restore_env(env, state)
+        return capture.restore_env(env, foreign_code.without_code(state, env) if is_foreign else state)
     layers = sb3_layers(env)
     capture.require_same_wrappers([name for name, _ in state["layers"]], capture.names_of(layers))
+    has_episodes = state["games"] is not None
     match state["games"]:
         case None:
             capture.warn_of_new_episodes()
         case ("snapshot", snapshot):
             layers[-1].env.set_state(snapshot)
+        case (attribute, pickled) if is_foreign:
+            captured = foreign_code.capture_of_pickled_envs(pickled, layers[-1], attribute)
+            has_episodes = capture.restore_env(layers[-1], captured)
         case (attribute, pickled):
             setattr(layers[-1], attribute, old_names.loads(pickled))
     for layer, (_, carried) in zip(layers, state["layers"], strict=True):
         vars(layer).update(carried)
-    return state["games"] is not None
+    return has_episodes

@@ -41,15 +41,13 @@ def plain(batch):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", MODELS)
-def test_traced_and_exported_policies_give_the_models_values(name):
+def test_exported_policies_give_the_models_values(name):
     model = MODELS[name]()
     example, *others = batches(model)
     policy, any_number = model.policy.eval(), tree_map(lambda _: {0: th.export.Dim.DYNAMIC}, example)
-    traced = th.jit.trace(policy, (example,), check_trace=False)
     exported = th.export.export(policy, (example,), dynamic_shapes=(any_number,)).module()
     for batch in others:
-        for record in (traced, exported):
-            assert record(batch).detach().numpy() == pytest.approx(model.q_values(plain(batch)), abs=1e-5)
+        assert exported(batch).detach().numpy() == pytest.approx(model.q_values(plain(batch)), abs=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -59,6 +57,18 @@ def test_torchs_own_onnx_export_takes_any_batch():
     example, *others = batches(model)
     program = th.onnx.export(model.policy.eval(), (example,), dynamic_shapes=({0: "batch"},), verbose=False)
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
+    for batch in map(plain, others):
+        assert session.run(None, {"obs": batch})[0] == pytest.approx(model.q_values(batch), abs=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchs_tracing_onnx_export_follows_the_board(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    model = MODELS["snake"]()
+    example, *others = batches(model)
+    options = {"dynamo": False, "input_names": ["obs"], "dynamic_axes": {"obs": {0: "batch"}}}
+    th.onnx.export(model.policy.eval(), (example,), tmp_path / "traced.onnx", **options)
+    session = onnxruntime.InferenceSession(tmp_path / "traced.onnx")
     for batch in map(plain, others):
         assert session.run(None, {"obs": batch})[0] == pytest.approx(model.q_values(batch), abs=1e-5)
 

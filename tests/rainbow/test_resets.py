@@ -65,7 +65,7 @@ def test_frozen_layers_are_left_alone():
     watched = frozen.weight, half_frozen.bias, half_frozen.weight, output.weight
     before = [each.clone() for each in watched]
     reset_networks(model)
-    assert list(map(th.equal, watched, before)) == [True, True, False, False]
+    assert list(map(th.equal, watched, before, strict=True)) == [True, True, False, False]
 
 
 @pytest.mark.parametrize(

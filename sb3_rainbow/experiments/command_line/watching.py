@@ -89,7 +89,7 @@ def _filmed(task: Task) -> Task:
     return dataclasses.replace(task, wrappers=[*task.wrappers, film])
 
 
-def play(player: Player, seed: int, noise: bool, explain: bool = False) -> Generator[Moment, None, None]:
+def play(player: Player, seed: int, noise: bool, explain: bool = False) -> Generator[Moment]:
     """Play one game as an evaluation does, and yield its start and each step's outcome."""
     model = player.model
     with (

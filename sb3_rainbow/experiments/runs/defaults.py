@@ -1,11 +1,11 @@
 """The defaults that a run began with, which its folder keeps through later releases."""
 
 import dataclasses
-import inspect
 import json
 import re
 from typing import Any
 
+from sb3_rainbow.common.checks import signature_of
 from sb3_rainbow.common.files import FORMAT_VERSION
 from sb3_rainbow.common.parts import Part
 from sb3_rainbow.experiments.runs.building import build_model
@@ -30,7 +30,7 @@ def describe(model: Any, settings: RunSettings) -> dict[str, Any]:
     if settings.is_rainbow:
         used = _used_by_rainbow(model, given)
     else:
-        parameters = inspect.signature(type(model)).parameters.values()
+        parameters = signature_of(type(model)).parameters.values()
         public = [each for each in parameters if not each.name.startswith("_")]
         used = {each.name: each.default for each in public if isinstance(each.default, int | float)} | given
     return json.loads(json.dumps(used | {"format_version": FORMAT_VERSION}, default=_plain))
@@ -82,7 +82,7 @@ def build_as_stored(settings: RunSettings, stored: dict[str, Any], device: str) 
     if stored and stored.get("format_version", 1) < 4 and "policy_kwargs" in settings.hyperparameters:
         settings = settings.updated({"policy_kwargs": with_stated_view_size(settings.hyperparameters["policy_kwargs"])})
     if settings.algorithm is None:
-        dropped = stored.keys() - inspect.signature(settings.algorithm_class).parameters.keys()
+        dropped = stored.keys() - signature_of(settings.algorithm_class).parameters.keys()
         kept = {name: value for name, value in settings.hyperparameters.items() if name not in dropped}
         settings = dataclasses.replace(settings, hyperparameters=kept)
     model = build_model(settings, device)

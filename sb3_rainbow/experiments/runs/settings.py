@@ -136,7 +136,7 @@ class RunSettings:
             return self.updated(usual_preprocessing(self.env, self.env_kwargs))
         return dataclasses.replace(self, wrappers=self.wrappers or None)
 
-    def differences(self, new: "RunSettings") -> list[str]:
+    def differences(self, new: RunSettings) -> list[str]:
         """Those that would change what the run learns or reports."""
         new = dataclasses.replace(new, checkpoint_every=self.checkpoint_every)
         return _differences(dataclasses.asdict(self), dataclasses.asdict(new))

@@ -32,7 +32,7 @@ def _changed_files(folder: RunFolder, sent: dict[Path, tuple[int, int]]) -> File
             if sent.get(path) != (status.st_mtime_ns, status.st_size):
                 files[path.relative_to(folder.path).as_posix()] = path.read_bytes()
                 sent[path] = status.st_mtime_ns, status.st_size
-        except (FileNotFoundError, PermissionError):  # Removed, or on Windows being replaced.
+        except FileNotFoundError, PermissionError:  # Removed, or on Windows being replaced.
             pass
 
     for path in last:

@@ -64,7 +64,7 @@ class Workers:
                 self._command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=self._environment, **apart
             )
 
-    def train(self, folder: RunFolder) -> Generator[None, None, None]:
+    def train(self, folder: RunFolder) -> Generator[None]:
         """Yields every so often until the run ends. Closing the generator stops the run at a checkpoint."""
         process = self._take(folder.path / OUTPUT_FILE)
         assert process.stdin is not None

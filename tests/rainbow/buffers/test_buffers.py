@@ -45,7 +45,7 @@ def by_observation(batch):
     return {row[0]: tuple(row[1:]) for row in th.cat(fields, dim=1).tolist()}
 
 
-@given(st.sampled_from(KINDS), *map(st.integers, (1, 1, 1, 1, 0), (4, 6, 12, 40, 999)))
+@given(st.sampled_from(KINDS), *map(st.integers, (1, 1, 1, 1, 0), (4, 6, 12, 40, 999), strict=True))
 def test_samples_match_sb3s_n_step_buffer(kind, n_envs, n_steps, rows, steps, seed):
     options = {"n_envs": n_envs, "n_steps": n_steps, "gamma": 0.9}
     ours, oracle = (

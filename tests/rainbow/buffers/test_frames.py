@@ -48,7 +48,7 @@ def pair(kind, size, **options):
 
 @given(
     st.sampled_from([CompactReplayBuffer, PrioritizedReplayBuffer]),
-    *map(st.integers, (1, 1, 1, 1, 0), (3, 5, 30, 150, 999)),
+    *map(st.integers, (1, 1, 1, 1, 0), (3, 5, 30, 150, 999), strict=True),
     st.sampled_from([0, 0.9]),
 )
 def test_samples_equal_the_unshared_buffers(kind, n_envs, n_steps, rows, steps, seed, overlap):

@@ -320,7 +320,6 @@ def test_bytecode_from_another_python_is_never_run(tmp_path, monkeypatch):
         return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: 2 * reward)
 
     model = tiny_model(make()).learn(40)
-    model.save_checkpoint(tmp_path / "env")
     model.learning_rate = lambda progress: 0.5
     model.save(tmp_path / "rate")
     assert RainbowDQN.load(tmp_path / "rate").task.problem is None
@@ -328,6 +327,31 @@ def test_bytecode_from_another_python_is_never_run(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"learning_rate.*another version of Python.*custom_objects"):
         RainbowDQN.load(tmp_path / "rate")
     assert "another version" in RainbowDQN.load(tmp_path / "rate", custom_objects={"learning_rate": 0.1}).task.problem
+
+
+def test_a_checkpoint_from_another_python_resumes_exactly_with_the_new_lambdas(tmp_path, monkeypatch):
+    def make(note):
+        env = gym.wrappers.NormalizeReward(gym.make("CartPole-v1"))
+        return gym.wrappers.TransformReward(env, lambda reward: note(reward) or 2 * reward)
+
+    seen = []
+    model = tiny_model(make(lambda reward: None), learning_rate=lambda progress: 0.01, planned_timesteps=80).learn(40)
+    model.save_checkpoint(tmp_path / "run")
+    model.learn(40, reset_num_timesteps=False)
+    monkeypatch.setattr("sb3_rainbow.saving.archives._THIS_PYTHON", "Python: 4.0.")
+    rate = {"learning_rate": lambda progress: 0.01}
+    resumed = RainbowDQN.load_checkpoint(tmp_path / "run", make(seen.append), custom_objects=rate)
+    resumed.learn(40, reset_num_timesteps=False)
+    assert len(seen) == 40
+    np.testing.assert_array_equal(weights(resumed), weights(model))
+
+
+@pytest.mark.parametrize("hidden", [[lambda: 1], type("Local", (), {"method": lambda self: 1})()])
+def test_games_that_hide_another_pythons_code_start_anew(hidden, tmp_path, monkeypatch):
+    env = gym.make("CartPole-v1")
+    env.unwrapped.hidden = hidden
+    tiny_model(env).learn(40).save_checkpoint(tmp_path / "run")
+    monkeypatch.setattr("sb3_rainbow.saving.archives._THIS_PYTHON", "Python: 4.0.")
     with pytest.warns(UserWarning, match="start anew"):
-        resumed = RainbowDQN.load_checkpoint(tmp_path / "env", make())
+        resumed = RainbowDQN.load_checkpoint(tmp_path / "run", gym.make("CartPole-v1"))
     assert resumed.replay_buffer.size() == 40 and resumed.learn(10, reset_num_timesteps=False).num_timesteps == 50

@@ -55,6 +55,7 @@ def test_models_buffers_and_policies(folder, name):
     assert model.num_timesteps == 160 and resets.n_resets == (model.n_envs == 1)
 
 
+@pytest.mark.filterwarnings("error:This env's games")  # Python 3.11 wrote these, and some hold its lambdas.
 @in_every_format([*WITH_CHECKPOINTS, "CartPole-v1", "Blackjack-v1"])
 def test_checkpoints(folder, name):
     is_run = name not in CASES

@@ -23,7 +23,7 @@ def played_boards(observation, height, width, seed, steps=60):
 
 @given(
     st.sampled_from(["board", "planes"]),
-    *map(st.integers, (4, 4, 0, 1, -1), (24, 24, 99, 8, 5)),
+    *map(st.integers, (4, 4, 0, 1, -1), (24, 24, 99, 8, 5), strict=True),
     st.sampled_from([{"pooled": True}, {"pooled": False}, {"any_size": True}]),
     st.booleans(),
 )
