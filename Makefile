@@ -46,16 +46,17 @@ docs: $(INSTALLED)
 	$(BIN)/python -m sphinx --fail-on-warning --fresh-env --quiet docs build/docs
 
 # Each peer gets a virtual environment of its own. One that fails to install is reported as missing.
+# Two of them do not build on Python 3.14.
 PEERS := benchmarks/.peers
-peer = -$(PYTHON) -m venv $(PEERS)/$(1) && $(PEERS)/$(1)/bin/pip install $(2) || rm -rf $(PEERS)/$(1)
+peer = -$(2) -m venv $(PEERS)/$(1) && $(PEERS)/$(1)/bin/pip install $(3) || rm -rf $(PEERS)/$(1)
 
 peers:
-	$(call peer,jumanji,jumanji==1.1.2 dm-tree)
-	$(call peer,envpool,envpool==1.4.0)
-	$(call peer,gymnasium-snake-game,gymnasium-snake-game==0.2.1)
-	$(call peer,cpprb,cpprb==11.0.0)
-	$(call peer,tianshou,torch==2.16.0 tianshou==2.1.0)
-	$(call peer,sbx,torch==2.16.0 sbx-rl==0.28.0)
+	$(call peer,jumanji,$(PYTHON),jumanji==1.1.2 dm-tree)
+	$(call peer,envpool,$(PYTHON),envpool==1.2.7)
+	$(call peer,gymnasium-snake-game,python3.11,gymnasium-snake-game==0.2.1)
+	$(call peer,cpprb,python3.11,cpprb==11.0.0)
+	$(call peer,tianshou,$(PYTHON),torch==2.16.0 tianshou==2.1.0)
+	$(call peer,sbx,$(PYTHON),torch==2.16.0 sbx-rl==0.28.0)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from benchmarks.timing import Timer, serve, timer
 GAMES = 2048
 
 
-def _actions(count: int) -> itertools.cycle[np.ndarray]:
+def _actions(count: int) -> Iterator[np.ndarray]:
     return itertools.cycle(np.random.default_rng(0).integers(count, size=(64, GAMES), dtype=np.int32))
 
 
