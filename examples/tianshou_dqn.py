@@ -1,4 +1,4 @@
-"""Tianshou's DQN on Snake's "window", with no SB3 (pip install tianshou==2.0.1)."""
+"""Tianshou's DQN on Snake's "window", with no SB3 (pip install tianshou==2.1.0)."""
 
 import argparse
 
