@@ -31,6 +31,7 @@ def test_example_learns(name, arguments, least, monkeypatch, capsys):
 
 
 def test_beyond_the_rainbow_runs_on_atari(monkeypatch):
+    pytest.importorskip("ale_py")
     name, arguments = "beyond_the_rainbow", "--steps 20 --n-envs 1 --games 1 --max-steps 3"
     monkeypatch.setattr(sys, "argv", [name, *arguments.split()])
     model = runpy.run_path(str(EXAMPLES / f"{name}.py"))["model"]

@@ -94,6 +94,8 @@ STACKED = {
 
 @pytest.mark.parametrize("name", STACKED)
 def test_the_default_buffer_shares_frames_and_trains_the_same(name):
+    if name == "ale":
+        pytest.importorskip("ale_py")
     make, stacking = STACKED[name]
     models = []
     for options in ({}, {"replay_buffer_kwargs": {"stacking": None}}):
