@@ -32,7 +32,7 @@ def capture_env(env: VecEnv) -> dict[str, Any]:
 
 def _pickled(chosen: list[Any], layers: list[Any]) -> bytes:
     """Pairs of a layer and its state. Wherever a layer is referred to, it is stored as its place in ``layers``."""
-    states = [(layer, _state_of(layer)) for layer in chosen]
+    states = [(layer, state_of(layer)) for layer in chosen]
     with suppress(Exception):
         return pickling.dumps(states, layers)
     # A wrapper keeps the files and connections that the new one has opened.
@@ -81,7 +81,7 @@ def _is_wrapper(layer: Any) -> bool:
     return isinstance(layer, gym.Wrapper | VectorWrapper | VecEnvWrapper)
 
 
-def _state_of(layer: Any) -> dict[str, Any]:
+def state_of(layer: Any) -> dict[str, Any]:
     if isinstance(layer, VectorEnv) and hasattr(layer, "get_state") and hasattr(layer, "set_state"):
         return {_SNAPSHOT: layer.get_state()}
     if isinstance(layer, _RECORDERS):

@@ -44,6 +44,15 @@ class EnvPickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
+class EnvUnpickler(old_names.Unpickler):
+    def __init__(self, content: bytes, shared: list[Any]) -> None:
+        super().__init__(io.BytesIO(content))
+        self._shared = shared
+
+    def persistent_load(self, index: int) -> Any:
+        return self._shared[index]
+
+
 def _own_pickle_may_lose_state(value: Any) -> bool:
     if isinstance(value, EzPickle):  # It pickles its constructor's arguments, and loses every later change.
         return True
@@ -90,11 +99,7 @@ def dumps(value: Any, shared: list[Any]) -> bytes:
 
 
 def loads(content: bytes, shared: list[Any]) -> Any:
-    class Unpickler(old_names.Unpickler):
-        def persistent_load(self, index: int) -> Any:
-            return shared[index]
-
-    return Unpickler(io.BytesIO(content)).load()
+    return EnvUnpickler(content, shared).load()
 
 
 def picklable(attributes: dict[str, Any], shared: list[Any]) -> dict[str, Any]:

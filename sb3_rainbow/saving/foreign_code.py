@@ -1,6 +1,5 @@
 """Captured envs whose lambdas another version of Python saved. Their state is kept, and the new env's lambdas run."""
 
-import io
 import types
 from typing import Any, NoReturn
 
@@ -8,7 +7,6 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_rainbow.envs import capture, pickling
 from sb3_rainbow.envs.layers import all_layers, shallow_copy
-from sb3_rainbow.saving import old_names
 
 _CONSTRUCTOR_RECORDS = ("_saved_kwargs", "_cached_spec")  # Gymnasium's wrappers keep their arguments here too.
 
@@ -19,28 +17,32 @@ def without_code(state: dict[str, Any], env: VecEnv) -> dict[str, Any]:
     layers = list(all_layers(env))
     try:
         states = _Unpickler(content, layers).load()
-        for _, own in states:
-            _remove_functions(own)
-        return state | {"games": (has_episodes, pickling.dumps(states, layers))}
+        games = (has_episodes, _pickled_without_functions(states, layers))
     except Exception:  # Whatever an env holds may refuse in its own way.
-        return state | {"games": None}
+        games = None
+    return state | {"games": games}
 
 
 def capture_of_pickled_envs(content: bytes, holder: VecEnv, attribute: str) -> dict[str, Any]:
-    """The same for formats 1 to 3, which pickled all that ``holder`` has under ``attribute``."""
+    """Such a capture from formats 1 to 3, which pickled all that ``holder`` has under ``attribute``."""
+    layers = list(all_layers(holder))
     try:
         saved = shallow_copy(holder, **{attribute: _Unpickler(content, []).load()})
+        layers = list(all_layers(saved))
+        states = [(layer, capture.state_of(layer)) for layer in layers]
+        games = (True, _pickled_without_functions(states, layers))
     except Exception:
-        return {"names": capture.names_of(list(all_layers(holder))), "games": None}
-    for layer in all_layers(saved):
-        _remove_functions(vars(layer))
-    return capture.capture_env(saved)
+        games = None
+    return {"names": capture.names_of(layers), "games": games}
 
 
-def _remove_functions(attributes: dict[str, Any]) -> None:
-    for name, value in list(attributes.items()):
-        if isinstance(value, _ForeignFunction) or name in _CONSTRUCTOR_RECORDS:
-            del attributes[name]
+def _pickled_without_functions(states: list[tuple[Any, dict[str, Any]]], layers: list[Any]) -> bytes:
+    """It raises if a foreign function lies deeper than a layer's own attributes."""
+    for _, attributes in states:
+        for name, value in list(attributes.items()):
+            if isinstance(value, _ForeignFunction) or name in _CONSTRUCTOR_RECORDS:
+                del attributes[name]
+    return pickling.dumps(states, layers)
 
 
 class _ForeignFunction:
@@ -61,18 +63,11 @@ def _builtin_type(name: str) -> Any:
     return _ignore if name == "CodeType" else getattr(types, name)
 
 
-# In place of the functions that cloudpickle's pickles name.
+# A pickle names these functions of cloudpickle's to rebuild bytecode. Their stand-ins build none.
 _STAND_INS = {"_make_function": _ForeignFunction, "_function_setstate": _ignore, "_builtin_type": _builtin_type}
 
 
-class _Unpickler(old_names.Unpickler):
-    def __init__(self, content: bytes, layers: list[Any]) -> None:
-        super().__init__(io.BytesIO(content))
-        self._layers = layers
-
-    def persistent_load(self, index: int) -> Any:
-        return self._layers[index]
-
+class _Unpickler(pickling.EnvUnpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith("cloudpickle"):
             if name.startswith("_make_skeleton"):

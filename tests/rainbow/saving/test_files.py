@@ -7,6 +7,7 @@ import tracemalloc
 import zipfile
 from pathlib import Path
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ import toy_envs
 from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from toy_envs import reloaded, snakes, tiny_model, weights
 
@@ -27,6 +29,7 @@ from sb3_rainbow import (
     load_pretrained,
 )
 from sb3_rainbow.pretrained import export_agent, import_agent
+from sb3_rainbow.saving import old_tasks
 
 FORMATS = sorted((Path(__file__).parents[2] / "data").glob("format-*"))
 
@@ -344,6 +347,15 @@ def test_a_checkpoint_from_another_python_resumes_exactly_with_the_new_lambdas(t
     resumed.learn(40, reset_num_timesteps=False)
     assert len(seen) == 40
     np.testing.assert_array_equal(weights(resumed), weights(model))
+
+
+def test_a_wrapper_of_format_3_that_hides_another_pythons_code_is_not_restored_in_part():
+    old, new = (make_vec_env("CartPole-v1", 1) for _ in range(2))
+    old.envs[0].hidden = {"count": 3, "rule": lambda: 1}
+    games = ("envs", cloudpickle.dumps(old.envs))
+    state = {"layers": [("DummyVecEnv", {})], "games": games, "has_foreign_code": True}
+    with pytest.warns(UserWarning, match="start anew"):
+        assert not old_tasks.restore_env(new, state)
 
 
 @pytest.mark.parametrize("hidden", [[lambda: 1], type("Local", (), {"method": lambda self: 1})()])
