@@ -30,7 +30,8 @@ def draw(results: Path, path: Path) -> None:
     (steps, cycles), (updates, single) = figure.subplots(2, 2)
 
     rates = {name: rate / 1e6 for name, rate in _measured(env["steps_per_second"]).items() if "," not in name}
-    rates = {name: rate for name, rate in rates.items() if not name.startswith("bare copy")}  # It has one thread.
+    # Copying is timed on one thread, so it would mislead beside steps on two.
+    rates = {name: rate for name, rate in rates.items() if not name.startswith("bare copy")}
     _bars(steps, "Env: million steps a second", rates, NAMES)
     _bars(cycles, "Replay: cycles a second", _measured(replay["cycles_per_second"]), replay["bytes_per_transition"])
     _bars(updates, "Learner: updates a second", _measured(learner["update_alone"]), ["RainbowDQN"])
